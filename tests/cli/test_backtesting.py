@@ -56,6 +56,12 @@ def test_options_reach_the_fills(command, tmp_path):
     assert pl.read_csv(file)["fee"].sum() == 0
 
 
+def test_models_add_up_over_repeats_and_commas(command):
+    for options in (["--model", "Ridge", "--model", "no-change"], ["--model", "ridge, no-change"]):
+        results = json.loads(command(*options, "--json"))["results"]
+        assert [result["model"] for result in results] == ["ridge", "no-change"]
+
+
 def test_a_spreadsheet_keeps_the_symbols_of_fills_as_text(command, tmp_path):
     command("--top", "12", "--fills", str(tmp_path / "fills.csv"))
     assert {"'000001", "'=1+1"} <= set(pl.read_csv(tmp_path / "fills.csv")["symbol"])

@@ -9,7 +9,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from tapecast.cli.options import Json
+from tapecast.cli.options import Json, symbols
 from tapecast.cli.scores import print_table
 from tapecast.errors import InputError
 from tapecast.outputs import check_file, new_file
@@ -23,7 +23,8 @@ def backtest(
         str | None, typer.Option(help="a-share, us or none.", show_default="from the symbols")
     ] = None,
     model: Annotated[
-        str | None, typer.Option(help="Models, with commas.", show_default="the first seed of each")
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Models, with commas.", show_default="the first seed of each"),
     ] = None,
     horizon: Annotated[
         str | None, typer.Option(help="One of the run's: steps or a duration.", show_default="the longest")
@@ -53,6 +54,7 @@ def backtest(
     from tapecast.evaluation.leaderboard import backtest_table
     from tapecast.evaluation.run import Run
     from tapecast.evaluation.verdict import horizon_label
+    from tapecast.market.durations import parse_horizon
     from tapecast.market.tables import write_table
     from tapecast.report import write_report
 
@@ -68,8 +70,8 @@ def backtest(
     result = trading.backtest(
         loaded,
         rules,
-        models=[name.strip() for name in model.split(",")] if model else None,
-        horizon=_steps(horizon, loaded.settings["step_ms"]) if horizon else None,
+        models=[name.lower() for name in symbols(model)],
+        horizon=parse_horizon(horizon, loaded.settings["step_ms"]) if horizon else None,
         capital=capital,
         top=top,
         commission_bp=commission_bp,
@@ -95,14 +97,3 @@ def backtest(
     print_table(console, title, rows)
     for assumption in summary["assumptions"]:
         console.print(Text(f"- {assumption}"))
-
-
-def _steps(horizon: str, step_ms: int) -> int:
-    from tapecast.market.durations import format_duration, parse_duration
-
-    if horizon.isdecimal():
-        return int(horizon)
-    steps, rest = divmod(parse_duration(horizon), step_ms)
-    if rest:
-        raise InputError(f"--horizon {horizon} is not a whole number of {format_duration(step_ms)} steps.")
-    return steps

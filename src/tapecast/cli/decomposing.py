@@ -109,9 +109,7 @@ def _prices(
     try:
         return price_table(reading.read_market(data, columns, symbol, date, date_format, every))
     except InputError:
-        pairs = (pair.partition("=") for pair in columns or [])
-        chosen = {ours.strip(): theirs.strip() for ours, _, theirs in pairs}
-        series = read_series(data, Hints(chosen, symbol, date_format=date_format))
+        series = read_series(data, Hints(reading.column_names(columns), symbol, date_format=date_format))
         if series is None:
             raise
         return series

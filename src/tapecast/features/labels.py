@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tapecast.errors import InputError
-from tapecast.market.durations import format_duration, parse_duration
+from tapecast.market.durations import format_duration, parse_horizon
 from tapecast.market.market import Array, Market
 
 BOOK_HISTORY = 130  # steps that a book needs behind it before any model forecasts it
@@ -47,21 +47,7 @@ def horizon_steps(horizon: Horizon, market: Market) -> tuple[int, ...]:
     if horizon is None:
         return (max(1, round(300_000 / step_ms)),) if market.kind == "book" else (1,)
     parts = [part for one in np.atleast_1d(np.array(horizon, dtype=object)) for part in str(one).split(",")]
-    steps = set()
-    for text in map(str.strip, parts):
-        if text.isascii() and text.isdigit() and len(text) < 10 and int(text) > 0:
-            steps.add(int(text))
-            continue
-        try:
-            count, rest = divmod(parse_duration(text), step_ms)
-        except InputError:
-            raise InputError(
-                f"--horizon {text!r} is neither a number of steps, such as 100, nor a duration, such as 5m."
-            ) from None
-        if rest:
-            step = format_duration(step_ms)
-            raise InputError(f"--horizon {text} is not a whole number of this data's {step} steps.")
-        steps.add(count)
+    steps = {parse_horizon(part, step_ms) for part in parts}
     if not 0 < len(steps) <= MAX_HORIZONS:
         raise InputError(f"--horizon takes 1 to {MAX_HORIZONS} horizons, not {len(steps)}.")
     return tuple(sorted(steps))

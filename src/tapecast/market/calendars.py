@@ -13,13 +13,15 @@ LATER_CLOSE = (
     "can be traded."
 )
 
+MAINLAND_SYMBOL = r"\d{6}\.(SH|SS|SZ|BJ|XSHG|XSHE)|(SH|SZ|BJ|SHSE|SZSE)\.?\d{6}"
+
 # Exchanges that close together count as one place. A plain ticker is American, as at Yahoo.
 _PLACES = {
     "America": r"(?-i:[A-Z]{1,4}(-[A-C])?)|.+\.(US|N|O|OQ|TO|V)|(NYSE|NASDAQ|AMEX):.+|\^(GSPC|DJI|IXIC|VIX)",
     "Brazil": r".+\.SA|\^BVSP",
     "Europe": r".+\.(L|UK|DE|F|PA|AS|BR|MI|MC|SW|ST|OL|CO|HE|VI|LS|IR|WA)|\^(FTSE|GDAXI|FCHI|STOXX50E)",
     "India": r".+\.(NS|BO)|\^(NSEI|BSESN)",
-    "mainland China": r"\d{6}\.(SH|SS|SZ|BJ|XSHG|XSHE)|(SH|SZ|BJ|SHSE|SZSE)\.?\d{6}",
+    "mainland China": MAINLAND_SYMBOL,
     "Hong Kong": r".+\.HK|\^HSI",
     "Singapore": r".+\.SI",
     "Taiwan": r".+\.TWO?|\^TWII",

@@ -19,6 +19,23 @@ def parse_duration(text: str) -> int:
     return int(ms)
 
 
+def parse_horizon(text: str, step_ms: int) -> int:
+    """A number of steps or a duration, in steps of this length."""
+    text = text.strip()
+    if text.isascii() and text.isdigit() and len(text) < 10 and int(text) > 0:
+        return int(text)
+    try:
+        steps, rest = divmod(parse_duration(text), step_ms)
+    except InputError:
+        raise InputError(
+            f"--horizon {text!r} is neither a number of steps, such as 100, nor a duration, such as 5m."
+        ) from None
+    if rest:
+        step = format_duration(step_ms)
+        raise InputError(f"--horizon {text} is not a whole number of this data's {step} steps.")
+    return steps
+
+
 def format_duration(ms: int) -> str:
     """The duration in the largest unit that divides it."""
     return next(f"{ms // size}{unit}" for unit, size in _UNIT_MS.items() if ms % size == 0)

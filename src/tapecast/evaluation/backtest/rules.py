@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tapecast.errors import InputError
+from tapecast.market.calendars import MAINLAND_SYMBOL
 from tapecast.market.market import Array
 
 
@@ -66,7 +67,7 @@ RULES = {
 }
 
 _EXCHANGE_SYMBOLS = {
-    "a-share": r"\d{6}\.(SH|SS|SZ|BJ|XSHG|XSHE)|(SH|SZ|BJ|SHSE|SZSE)\.?\d{6}",
+    "a-share": MAINLAND_SYMBOL,
     "us": r".+\.(US|N|O|OQ)|(NYSE|NASDAQ|AMEX):.+",
 }
 
