@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tapecast.evaluation.backtest import backtest
     from tapecast.evaluation.evaluate import evaluate
     from tapecast.evaluation.run import Run
+    from tapecast.evaluation.study import study
     from tapecast.forecaster import Forecaster
     from tapecast.market import Market, read
     from tapecast.market.simulator import simulate_bars, simulate_books
@@ -31,6 +32,7 @@ __all__ = [
     "register",
     "simulate_bars",
     "simulate_books",
+    "study",
     "write_report",
 ]
 
@@ -46,6 +48,7 @@ _HOMES = {
     "register": "models.custom",
     "simulate_bars": "market.simulator",
     "simulate_books": "market.simulator",
+    "study": "evaluation.study",
     "write_report": "report",
 }
 

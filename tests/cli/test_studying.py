@@ -8,6 +8,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+import tapecast
 from tapecast.cli.studying import study
 from tapecast.errors import InputError
 from tapecast.evaluation.papers import AGKN, FDG_TRANS, REFERENCES
@@ -46,7 +47,9 @@ def books(files):
     words = (
         f"--out {files / 'books'} --horizon 30s --set steps=4 --set batch=8 --set window=16 --set trials=2"
     )
-    return command("fdg-trans", files / "books.parquet", f"{words} --model tlob"), Run.load(files / "books")
+    return command("fdg-trans", files / "books.parquet", f"{words} --model tlob --model mhf"), Run.load(
+        files / "books"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +58,7 @@ def bars(files):
     words = (
         f"--out {files / 'bars'} --recipe paper --config {files / 'short.toml'} --seeds 2 --seed 7 --json "
         f"--market {INDEX} --target {TARGET} --test-from {BARS.days[110]} --test-to {BARS.days[150]} "
-        "--train-days 100 --device cpu --jobs 1"
+        "--train-days 100 --device cpu --jobs 1 --interval 0.5"
     )
     return json.loads(command("agkn", files / "bars.parquet", words)), Run.load(files / "bars")
 
@@ -108,6 +111,7 @@ def test_options_reach_the_run(bars):
     assert metrics == run.metrics
     expected = {"targets": [TARGET], "market": [INDEX], "seed": 7, "seeds": 2, "train_days": 100}
     assert {name: run.settings[name] for name in expected} == expected
+    assert run.settings["interval"] == 0.5
     assert (run.settings["test_from"], run.settings["test_to"]) == (str(BARS.days[110]), str(BARS.days[150]))
 
 
@@ -134,6 +138,19 @@ def test_the_report_on_bars_has_prices_and_attention(bars, files):
     assert all(f"Figure 4: {name} on {TARGET}" in drawn for name in AGKN.networks)
     (attention,) = drawn[f"Figure 5: whom {TARGET} attends to"]["data"]
     assert (attention["y"], len(attention["x"])) == (list(BARS.symbols), 41)
+
+
+def test_a_report_written_later_keeps_the_study(bars, files, tmp_path):
+    tapecast.write_report(bars[1], tmp_path / "report.html")
+    assert charts(tmp_path) == charts(files / "bars")
+
+
+def test_python_gives_the_study_that_the_command_does_from_a_file_with_its_own_dates(tmp_path):
+    table = BARS.to_polars().with_columns(pl.col("timestamp").dt.strftime("%d|%m|%Y"))
+    table.write_csv(tmp_path / "bars.csv")
+    printed = command("agkn", tmp_path / "bars.csv", "--date-format %d|%m|%Y --set steps=2 --json")
+    settings = {"width": 4, "steps": 2, "crossflow.steps": 2, "crossflow.members": 1}
+    assert json.loads(printed)["study"] == tapecast.study("agkn", BARS, settings=settings).metrics["study"]
 
 
 def test_an_interrupted_study_goes_on_from_its_finished_fits(files, tmp_path, monkeypatch):
@@ -171,6 +188,7 @@ def test_an_interrupted_study_goes_on_from_its_finished_fits(files, tmp_path, mo
         ("agkn", "--column close=Settle", "Settle"),
         ("agkn", "--symbol ACME", "--symbol"),
         ("agkn", "--date soon", "--date"),
+        ("agkn", "--jobs 2 --cluster inproc://unused", "--cluster"),
         ("agkn", "--every 1m", "--every"),
     ],
 )

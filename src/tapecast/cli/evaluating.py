@@ -1,7 +1,7 @@
 """`evaluate` and `demo`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,7 +14,6 @@ from tapecast.outputs import JOBS, check_folder, new_folder, work_folder
 
 if TYPE_CHECKING:
     from tapecast.evaluation.run import Run
-    from tapecast.report.parts import Section
 
 
 def evaluate(
@@ -152,13 +151,13 @@ def exit_if_failed(run: "Run") -> None:
         raise typer.Exit(1)
 
 
-def save_run(run: "Run", folder: Path, *, overwrite: bool, sections: Sequence["Section"] = ()) -> None:
+def save_run(run: "Run", folder: Path, *, overwrite: bool) -> None:
     from tapecast.evaluation.run import RUN_MARKER
     from tapecast.report import write_report
 
     with new_folder(folder, RUN_MARKER, overwrite=overwrite) as draft:
         run.write(draft)
-        write_report(run, draft / "report.html", sections=sections)
+        write_report(run, draft / "report.html")
 
 
 def show_run(run: "Run", folder: Path | None) -> None:

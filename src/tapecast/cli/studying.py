@@ -23,7 +23,9 @@ def study(
         Path | None,
         typer.Option(metavar="RUN", help="A folder for the forecasts, the metrics and the report."),
     ] = None,
-    model: Annotated[str, typer.Option(metavar="A,B", help="Further rows, such as tlob.")] = "",
+    model: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Further rows, such as tlob.")
+    ] = None,
     test_from: options.TestFrom = None,
     test_to: options.TestTo = None,
     train_days: options.TrainDays = None,
@@ -34,6 +36,7 @@ def study(
     recipe: options.Recipe = "default",
     changes: options.Changes = None,
     config: options.Config = None,
+    interval: options.Interval = 0.8,
     seed: options.Seed = 0,
     seeds: options.Seeds = 1,
     device: options.Device = "auto",
@@ -49,7 +52,6 @@ def study(
 ) -> None:
     """Run a paper's whole experiment on your data, and see which of its claims hold."""
     from tapecast.evaluation.study import find_paper, study
-    from tapecast.report.studies import study_sections
 
     find_paper(paper)
     settings = options.settings(config, changes)
@@ -59,7 +61,7 @@ def study(
             run = study(
                 paper,
                 market,
-                models=model,
+                models=model or (),
                 horizon=horizon,
                 test_from=test_from,
                 test_to=test_to,
@@ -69,6 +71,7 @@ def study(
                 index=options.symbols(index),
                 recipe=recipe,
                 settings=settings,
+                interval=interval,
                 seed=seed,
                 seeds=seeds,
                 device=device,
@@ -77,7 +80,7 @@ def study(
                 resume=work,
             )
         if out:
-            save_run(run, out, overwrite=overwrite, sections=study_sections(run))
+            save_run(run, out, overwrite=overwrite)
         if as_json:
             typer.echo(json.dumps(run.metrics, indent=2))
         else:

@@ -24,6 +24,7 @@ from tapecast.report.internals import internals_section
 from tapecast.report.parts import Chart, Section
 from tapecast.report.provenance import provenance_section
 from tapecast.report.skill import breakdown_section, leaderboard_section
+from tapecast.report.studies import study_sections
 from tapecast.report.style import CHART_HEIGHT, TEMPLATE
 from tapecast.report.trading import backtest_section
 
@@ -41,6 +42,8 @@ def write_report(
     """Write the page. `sections` follow the leaderboard, and `traded` replaces the default backtest."""
     check_file(Path(path), overwrite=overwrite)
     tiles: list[Tile] = []
+    if "study" in run.metrics:
+        sections = [*study_sections(run), *sections]
     if run.metrics["verdict"]["model"] is not None:
         focus = Focus(run)
         traded = traded or backtest(run, models=[next(iter(score["by_seed"])) for score in focus.shown])

@@ -30,7 +30,6 @@ SERIES_LENGTHS = (400, 1000, 400, 400, 130)  # as in the paper's Figure 7
 
 
 def study_sections(run: Run) -> list[Section]:
-    """For `write_report(run, path, sections=...)`."""
     study = run.metrics["study"]
     paper = PAPERS[study["paper"]]
     ours = "over stocks" if paper.kind == "book" else "over seeds"
