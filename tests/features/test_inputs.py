@@ -110,3 +110,17 @@ def test_a_later_split_changes_no_input_where_turnover_has_holes(holes, field, a
     before, after = (BarInputs("own").advance(replace(BARS, fields=one)).values for one in (fields, split))
     np.testing.assert_allclose(before, after, atol=1e-5)
     assert abs(before[..., bars.NAMES.index("turnover_trend_12")]).max() < 3
+
+
+@given(cut=st.integers(1, 239))
+def test_in_levels_a_suspended_stock_rests_at_its_last_close_and_an_unlisted_one_is_blank(cut):
+    table, first = BARS.to_polars(), BARS.symbols[0]
+    away = pl.col("timestamp").dt.date().is_in([*BARS.days[:5].tolist(), *BARS.days[50:60].tolist()])
+    market = read(table.filter(~(away & (pl.col("symbol") == first))))
+    scaler = Scaler.fit(market.steps(0, 100))
+    levels = BarLevels(scaler, {})
+    values = np.concatenate([levels.advance(market.steps(*part)).values for part in ((0, cut), (cut, 240))])
+    prices = (values * scaler.width + scaler.low)[:, 0]
+    np.testing.assert_allclose(prices[50:60, :4], BARS.price[49, 0], rtol=1e-6)
+    np.testing.assert_allclose(prices[50:60, 4] / scaler.width[0, 4], 0, atol=1e-6)
+    assert not values[:5, 0].any()

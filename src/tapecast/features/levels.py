@@ -84,28 +84,38 @@ class BookLevels(InputMaker):
 
 
 class BarLevels(InputMaker):
-    """Here a network's output is the scaled future close."""
+    """Here a network's output is the scaled future close. A suspended stock rests at its last close."""
 
     columns = Columns(BAR_FIELDS)
 
     def __init__(self, scaler: Scaler, price_factors: dict[str, float]) -> None:
         self.scaler, self.price_factors = scaler, price_factors
         self.state = np.zeros((0, bars.STATE_SIZE))
+        self.last_close = np.zeros(0)  # 0 before a symbol's first bar
 
     def advance(self, market: Market) -> Inputs:
         self.state = widened(self.state, len(market.symbols), 0)
         own, volatility, age = bars.advance(market, self.state)
         rows, known = self.scaler.rows(market.symbols)
         raw, low, width = _bar_levels(market), self.scaler.low[rows], self.scaler.width[rows]
+        closes = self._carried_closes(market)
+        raw[~market.present, : _CLOSE + 1] = closes[~market.present, None]
         raw[..., : _CLOSE + 1] *= np.array([self.price_factors.get(name, 1.0) for name in market.symbols])[
             :, None
         ]
-        values = ((raw - low) / width * (market.present & known)[..., None]).astype(np.float32)
+        values = ((raw - low) / width * ((closes > 0) & known)[..., None]).astype(np.float32)
         close = np.where(market.present, raw[..., _CLOSE], 1.0)
         returns = own[..., bars.NAMES.index("raw_move")] * known
         return Inputs(
             values, volatility, age * known, returns, width[:, _CLOSE] / close, low[:, _CLOSE] / close - 1
         )
+
+    def _carried_closes(self, market: Market) -> Array:
+        closes = np.vstack([widened(self.last_close, len(market.symbols), 0), market.price])
+        latest = np.maximum.accumulate(np.arange(len(closes))[:, None] * ~np.isnan(closes))
+        closes = np.take_along_axis(closes, latest, axis=0)
+        self.last_close = closes[-1]
+        return closes[1:]
 
 
 def _book_levels(market: Market, first_mid: Array) -> Array:
