@@ -1,3 +1,4 @@
+import gzip
 import json
 from xml.etree import ElementTree
 
@@ -78,14 +79,58 @@ def test_with_a_window_later_prices_change_no_row(window, extra, method):
         ("when;level\n", "{day:%d.%m.%Y};{price}", "--date-format %d.%m.%Y"),
         ("ticker\tdate\tnav\n", "X\t{day:%Y%m%d}\t${price}", ""),
         ("on,nav,flow\n", "{day},{price},7", "--column close=nav --column date=on"),
+        ("on,nav,flow\n", "{day},{price},7", "--column close=nav"),
+        ("close,volume\n", "{price},{other}", ""),
+        ("Volume,CLOSE\n", "{other},{price}", "--column close=close"),
+        (",date,close,volume\n", "{step},{day},{price},{other}", ""),
+        (",0\n", "{step},{price}", ""),
+        ("date,600519\n", "{day},{price}", ""),
+        ("Date,0700.HK\n", "{day},{price}", "--column close=0700.HK"),
+        ("My fund\n\nDate;Adj Close\n", "{day};{comma}", ""),
+        ("", "{day};{comma}", ""),
+        ("date,time,price\n", "{day:%Y-%m}-01,10:{day:%d}:00,{price}", ""),
+        ("time,last\n", "10:{step:02}:00,{price}", "--date 2024-05-06"),
     ],
 )
 def test_a_bare_series_is_read_however_it_is_saved(command, tmp_path, header, row, options):
-    rows = [row.format(step=step, day=DAYS[step], price=price) for step, price in enumerate(PRICES)]
+    rows = [
+        row.format(
+            step=step, day=DAYS[step], price=price, other=step * 7 % 60, comma=str(price).replace(".", ",")
+        )
+        for step, price in enumerate(PRICES)
+    ]
     newest_first = "{day" in row
     (tmp_path / "fund.csv").write_text(header + "\n".join(rows[::-1] if newest_first else rows))
     command("fund.csv", "--out", "modes.parquet", *options.split())
     np.testing.assert_array_equal(parts(), methods.ceemdan(PRICES))
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "utf-16", "utf-8-sig"])
+@pytest.mark.parametrize("header", ["日期,收盘价", "交易时点,单位净值"])
+def test_a_compressed_series_is_decoded_as_any_other_file(command, tmp_path, encoding, header):
+    text = header + "".join(f"\n{day},{price}" for day, price in zip(DAYS, PRICES, strict=True))
+    (tmp_path / "fund.csv.gz").write_bytes(gzip.compress(text.encode(encoding)))
+    command("fund.csv.gz", "--out", "modes.parquet")
+    np.testing.assert_array_equal(parts(), methods.ceemdan(PRICES))
+
+
+def test_the_stocks_of_one_series_file_stay_apart(command):
+    stocks = [
+        pl.DataFrame({"date": DAYS, "stock": name, "close": PRICES * n}) for n, name in enumerate("AB", 1)
+    ]
+    pl.concat(stocks).sort("date").write_csv("two.csv")
+    command("two.csv", "--out", "modes.parquet", "--target", "B")
+    np.testing.assert_array_equal(parts(), methods.ceemdan(2 * PRICES))
+
+
+def test_with_a_window_a_later_split_changes_no_row_of_bars(command):
+    for name, days in (("before", 45), ("after", 60)):
+        quoted = (PRICES * np.where(np.arange(60) < 50, 2, 1))[:days]
+        bars = {"date": DAYS[:days], **dict.fromkeys(["open", "high", "low", "close"], quoted)}
+        pl.DataFrame(bars | {"adj close": PRICES if days == 60 else quoted}).write_csv(f"{name}.csv")
+        assert "first close is 100" in command(f"{name}.csv", "--out", f"{name}.parquet", "--window", "20")
+    np.testing.assert_allclose(parts("after.parquet")[:, :26], parts("before.parquet"), atol=1e-4)
+    np.testing.assert_allclose(parts("after.parquet").sum(0), 100 * PRICES[19:] / PRICES[0])
 
 
 def test_no_window_of_a_book_crosses_a_break(command):
@@ -149,7 +194,13 @@ def test_a_long_picture_keeps_a_spike(command):
         ("missing.csv --out modes.csv", "missing.csv"),
         ("typo.csv --out modes.csv", "row 3, column 'price'"),
         ("undated.csv --out modes.csv", "row 3, column 'date'"),
-        ("wide.csv --out modes.csv", "--column"),
+        ("wide.csv --out modes.csv", "--column close="),
+        ("series.csv --out modes.csv --column closs=price", "'closs' is not a name"),
+        ("series.csv --out modes.csv --every 5m", "--every"),
+        ("twice.csv --out modes.csv --column close=nav", "row 3, column 'date'.*--column symbol="),
+        ("commas.csv --out modes.csv", "decimal"),
+        ("flows.csv --out modes.csv", "column 'nav' does not run in order"),
+        ("coded.csv --out modes.csv", "opens with 600519"),
         ("empty.csv --out modes.csv", "empty"),
         ("many.parquet --out modes.svg", "--target"),
     ],
@@ -158,6 +209,10 @@ def test_a_mistake_is_named_and_leaves_nothing(command, tmp_path, words, message
     (tmp_path / "typo.csv").write_text("date,price\n2024-01-02,1\n2024-01-03,1o\n")
     (tmp_path / "undated.csv").write_text("date,price\n2024-01-02,1\nsoon,2\n")
     (tmp_path / "wide.csv").write_text("date,nav,flow\n2024-01-02,1,2\n")
+    (tmp_path / "twice.csv").write_text("date,fund,nav\n2024-01-02,A,1\n2024-01-02,B,2\n")
+    (tmp_path / "commas.csv").write_text("50,13\n49,99\n51,02\n")
+    (tmp_path / "flows.csv").write_text("nav,flow\n50.13,7\n50.99,3\n")
+    (tmp_path / "coded.csv").write_text("600519\n50.13\n49.99\n51.02\n")
     (tmp_path / "empty.csv").touch()
     simulate_bars(stocks=20, days=5).market.to_polars().write_parquet("many.parquet")
     before = set(tmp_path.iterdir())

@@ -14,6 +14,8 @@ from tapecast.outputs import check_file, new_file
 if TYPE_CHECKING:
     import polars as pl
 
+    from tapecast.market import Market
+
 TABLES, PICTURES = (".parquet", ".csv"), (".svg", ".html")
 MOST_PICTURED = 16  # symbols
 WHOLE = "For looking at only: each value depends on later prices. To forecast, use --window."
@@ -60,8 +62,9 @@ def decompose(
     as_json: options.Json = False,
 ) -> None:
     """Split prices into oscillating modes and a trend, as a table or a picture."""
-    from tapecast.features.mode_table import mode_table
+    from tapecast.features.mode_table import mode_table, price_table, rebased
     from tapecast.features.modes import Decomposition, Method
+    from tapecast.market import Market
     from tapecast.market.tables import write_table
 
     suffix, methods = out.suffix.lower(), [name for name in get_args(Method) if name != "none"]
@@ -70,7 +73,11 @@ def decompose(
     if method not in methods:
         raise InputError(f"There is no --method {method!r}. Choose from {', '.join(methods)}.")
     check_file(out, overwrite=overwrite)
-    prices = _only(_prices(data, columns, symbol, date, date_format, every), options.symbols(target))
+    source = _read(data, columns, symbol, date, date_format, every)
+    prices = _only(price_table(source) if isinstance(source, Market) else source, options.symbols(target))
+    remark = f"Each value is from the {window:,} prices up to it, and no later one." if window else WHOLE
+    if window and isinstance(source, Market) and source.kind == "bars":
+        prices, remark = rebased(prices), f"{remark} The first close is 100."
     if suffix in PICTURES and (count := prices["symbol"].n_unique()) > MOST_PICTURED:
         raise InputError(
             f"A picture holds {MOST_PICTURED} symbols, and the data has {count:,}. Choose some with --target."
@@ -78,7 +85,6 @@ def decompose(
     with progress.shown():
         table = mode_table(prices, Decomposition(cast(Method, method), modes, trials, noise), window)
 
-    remark = f"Each value is from the {window:,} prices up to it, and no later one." if window else WHOLE
     if suffix in TABLES:
         write_table(table, out, overwrite=overwrite)
     else:
@@ -94,25 +100,29 @@ def decompose(
         typer.echo(f"Wrote the modes of {len(table):,} prices to {out}\n{remark}")
 
 
-def _prices(
+def _read(
     data: list[str],
     columns: list[str] | None,
     symbol: str | None,
     date: str | None,
     date_format: str | None,
     every: str | None,
-) -> "pl.DataFrame":
-    from tapecast.features.mode_table import price_table
+) -> "Market | pl.DataFrame":
     from tapecast.market.readers.raw import Hints
+    from tapecast.market.reading import parse_date
     from tapecast.market.series import read_series
 
     try:
-        return price_table(reading.read_market(data, columns, symbol, date, date_format, every))
+        return reading.read_market(data, columns, symbol, date, date_format, every)
     except InputError:
-        series = read_series(data, Hints(reading.column_names(columns), symbol, date_format=date_format))
+        series = read_series(
+            data, Hints(reading.column_names(columns), symbol, parse_date(date), date_format)
+        )
         if series is None:
             raise
-        return series
+    if every:
+        raise InputError("--every sets the clock of order books, and this is a bare series. Leave it out.")
+    return series
 
 
 def _only(prices: "pl.DataFrame", targets: list[str]) -> "pl.DataFrame":

@@ -25,6 +25,11 @@ def price_table(market: Market) -> pl.DataFrame:
     )
 
 
+def rebased(prices: pl.DataFrame) -> pl.DataFrame:
+    """Each symbol from 100, since the level of an adjusted price tells of later splits and dividends."""
+    return prices.with_columns(price=100 * pl.col("price") / pl.col("price").first().over("symbol"))
+
+
 def mode_table(prices: pl.DataFrame, decomposition: Decomposition, window: int | None) -> pl.DataFrame:
     """The prices, which are sorted by symbol and time, with `mode_1`…, `trend` and `sees_future`.
 

@@ -63,7 +63,7 @@ class Request:
         if clock and self._step_ms not in (None, clock.step_ms):
             raise InputError(f"--every {every} is not the step that the model was trained on. Leave it out.")
         self._sources = source if isinstance(source, list | tuple) else [source]
-        self._hints = Hints(columns or {}, symbol, _parse_date(date), date_format)
+        self._hints = Hints(columns or {}, symbol, parse_date(date), date_format)
         self._kinds: dict[Kind, str] = {}
         self.notes = Notes()
 
@@ -117,7 +117,7 @@ def numbered(table: pl.DataFrame, symbols: list[str]) -> pl.DataFrame:
     return table.with_columns(table["symbol"].cast(pl.Enum(symbols)).to_physical())
 
 
-def _parse_date(date: str | datetime.date | None) -> datetime.date | None:
+def parse_date(date: str | datetime.date | None) -> datetime.date | None:
     try:
         return datetime.date.fromisoformat(date) if isinstance(date, str) else date
     except ValueError:

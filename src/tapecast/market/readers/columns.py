@@ -112,15 +112,7 @@ def find_layout(source: str, names: Sequence[str], chosen: Mapping[str, str]) ->
     kind: Kind = "book" if is_book else "bars"
     fields = {ours: theirs for ours, theirs in fields.items() if ours in _ALIASES[kind]}
 
-    spelled: dict[str, list[str]] = {}
-    for name in free:
-        spelled.setdefault(key(name), []).append(name)
-    for field, aliases in _ALIASES[kind].items():
-        found = next((spelled[alias] for alias in aliases if alias in spelled), None)
-        if found and field not in fields:
-            fields[field] = _only(source, field, found)
-    if not fields.keys() & {"timestamp", "date"} and names and key(names[0]) in _INDEX_NAMES:
-        fields["timestamp"] = names[0]
+    fields = _with_usual_names(source, names, free, fields, kind)
     if "timestamp" in fields and fields.get("date") == fields.get("trading_day") == "trading_day":
         del fields["date"]
 
@@ -141,6 +133,34 @@ def find_layout(source: str, names: Sequence[str], chosen: Mapping[str, str]) ->
             f"If one of them holds it, pass --column {missing[0]}=THEIRS."
         )
     return Layout(kind, fields)
+
+
+def series_fields(source: str, names: Sequence[str], chosen: Mapping[str, str]) -> dict[str, str] | None:
+    """What is known of a bare series' columns. None if they are meant as bars or as a book."""
+    fields = {ours: _chosen_column(source, names, ours, theirs) for ours, theirs in chosen.items()}
+    free = [name for name in names if name not in fields.values()]
+    if sum(map(bool, map(_level, names))) >= len(LEVEL_FIELDS) and "close" not in fields:
+        return None
+    fields = _with_usual_names(source, names, free, fields, "bars")
+    if "close" not in fields and "adj_close" in fields:
+        fields["close"] = fields.pop("adj_close")
+    return None if {"open", "high", "low"} <= fields.keys() else fields
+
+
+def _with_usual_names(
+    source: str, names: Sequence[str], free: Sequence[str], chosen: Mapping[str, str], kind: Kind
+) -> dict[str, str]:
+    fields = dict(chosen)
+    spelled: dict[str, list[str]] = {}
+    for name in free:
+        spelled.setdefault(key(name), []).append(name)
+    for field, aliases in _ALIASES[kind].items():
+        found = next((spelled[alias] for alias in aliases if alias in spelled), None)
+        if found and field not in fields:
+            fields[field] = _only(source, field, found)
+    if not fields.keys() & {"timestamp", "date"} and names and key(names[0]) in _INDEX_NAMES:
+        fields["timestamp"] = names[0]
+    return fields
 
 
 def _chosen_column(source: str, names: Sequence[str], ours: str, theirs: str) -> str:

@@ -43,7 +43,8 @@ def read_text(name: str, contents: Contents, hints: Hints) -> Raw:
     spare = max((len(row) - len(names) for row in rows if not any(row[len(names) :])), default=0)
     names = _distinct([*names, *[""] * spare])
     schema: dict[str, type[pl.DataType]] = dict.fromkeys(names, pl.String)
-    wanted = {} if yfinance.is_stacked(names) else find_layout(name, names, hints.columns).number_types
+    untyped = hints.series or yfinance.is_stacked(names)
+    wanted = {} if untyped else find_layout(name, names, hints.columns).number_types
 
     # Plain numbers load fastest as numbers. Any other spelling, or a mistake, needs the cells as text.
     for types in (schema | wanted, schema):
@@ -108,10 +109,10 @@ def _find_header(name: str, head: list[str], hints: Hints) -> tuple[str, list[st
 
 def _name_by_position(name: str, head: list[str], data: Contents, hints: Hints) -> tuple[str, list[str], int]:
     middle = head[(len(head) - 1) // 2]
-    separator = max(_SEPARATORS, key=middle.count)
+    separator = max("\t;|, ", key=middle.count)  # in a tie, the comma is a decimal one
     width = len(_split(middle, separator))
     skip = next(line for line, text in enumerate(head) if len(_split(text, separator)) == width)
-    if any(theirs.isdigit() for theirs in hints.columns.values()):
+    if hints.series or any(theirs.isdigit() for theirs in hints.columns.values()):
         return separator, [str(column + 1) for column in range(width)], skip
     if "通达信".encode() in data[-100:] and width in (7, 8):
         return separator, [column for column in _TONGDAXIN if width == 8 or column != "time"], skip
