@@ -86,7 +86,7 @@ def test_tables_hold_figures_that_follow_from_the_forecasts_beside_the_papers(bo
     (line,) = [" ".join(line.split()) for line in printed.splitlines() if line.startswith("mhf")]
     mean = stocks.mean().row(0, named=True)
     assert f"{mean['r2']:.2f} ± {stocks['r2'].std():.2f} 1.29 {mean['mse']:.4f} {mean['mae']:.4f}" in line
-    assert all(title in printed for title in (*FDG_TRANS.tables, *FDG_TRANS.claims))
+    assert all(title in printed for title in (*FDG_TRANS.tables, *(claim.text for claim in FDG_TRANS.claims)))
     assert "…" not in printed
 
 
@@ -104,6 +104,17 @@ def test_the_paper_recipe_gives_panels_and_single_stocks_the_same_steps(bars):
     # 90 training days, in batches of 100 windows over 4 symbols, twice.
     assert {metrics["study"]["rows"][name]["steps"] for name in AGKN.networks} == {8}
     assert {run.settings["models"][name]["inputs"] for name in AGKN.networks} == {"levels"}
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_equal_epochs_are_equal_steps_with_late_listings_and_an_index(recipe):
+    late = pl.col("symbol").is_in(BARS.symbols[1:3]) & (pl.col("timestamp").dt.date() < BARS.days[70].item())
+    settings = {"width": 2, "epochs": 1, "batch": 24, "crossflow.steps": 1, "crossflow.members": 1}
+    run = tapecast.study(
+        "agkn", BARS.to_polars().filter(~late), index=INDEX, recipe=recipe, settings=settings
+    )
+    steps = [run.metrics["study"]["rows"][name]["steps"] for name in AGKN.networks]
+    assert 15 <= min(steps) <= max(steps) <= min(steps) + 1  # about 100 days, six at a time
 
 
 def test_options_reach_the_run(bars):
@@ -125,7 +136,7 @@ def test_price_errors_and_leads_follow_from_the_forecasts(bars):
             for label in labels
         ]
 
-    own, rival = errors("agkn", "agkn#2"), errors("lstnet", "lstnet#2")
+    own, rival = errors("agkn", *(f"agkn#{n}" for n in range(2, 6))), errors("lstnet", "lstnet#2")
     row = metrics["study"]["rows"]["lstnet"]
     assert row["price_mse"]["mean"] == pytest.approx(np.mean(rival))
     assert row["price_mse"]["sd_over_seeds"] == pytest.approx(np.std(rival, ddof=1))
@@ -136,6 +147,8 @@ def test_price_errors_and_leads_follow_from_the_forecasts(bars):
 def test_the_report_on_bars_has_prices_and_attention(bars, files):
     drawn = charts(files / "bars")
     assert all(f"Figure 4: {name} on {TARGET}" in drawn for name in AGKN.networks)
+    actual = drawn[f"Figure 4: agkn on {TARGET}"]["data"][0]
+    assert actual["x"] == BARS.days[111:152].astype(str).tolist()
     (attention,) = drawn[f"Figure 5: whom {TARGET} attends to"]["data"]
     assert (attention["y"], len(attention["x"])) == (list(BARS.symbols), 41)
 
@@ -169,7 +182,7 @@ def test_an_interrupted_study_goes_on_from_its_finished_fits(files, tmp_path, mo
     command("agkn", files / "bars.parquet", words)
     assert not (tmp_path / "run").exists()
     command("agkn", files / "bars.parquet", words)
-    assert (trained.count("agkn"), trained.count("lstnet")) == (2, 3)  # two folds
+    assert (trained.count("agkn"), trained.count("lstnet")) == (10, 3)  # two folds; agkn has five seeds
     with pytest.raises(InputError, match="--overwrite"):
         command("agkn", files / "bars.parquet", words)
 
@@ -182,6 +195,7 @@ def test_an_interrupted_study_goes_on_from_its_finished_fits(files, tmp_path, mo
         ("agkn", "--horizon 1,2", "one --horizon"),
         ("agkn", "--model tlob", "order books"),
         ("agkn", "--set penalty=1", "penalty"),
+        ("agkn", "--set kernel=false", "rows vary kernel"),
         ("agkn", "--recipe fast", "recipe"),
         ("agkn", "--target NONE", "NONE"),
         ("agkn", "--jobs 0", "--jobs"),

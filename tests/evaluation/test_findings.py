@@ -12,17 +12,21 @@ from benchmarks.leak import market_r2
 from tapecast.evaluation.evaluate import evaluate
 from tapecast.evaluation.findings import findings, still_falling
 from tapecast.evaluation.metrics import compute_metrics
-from tapecast.evaluation.papers import AGKN, PAPERS
+from tapecast.evaluation.papers import AGKN, PAPERS, Claim
 from tapecast.evaluation.run import Run
 from tapecast.market.simulator import simulate_bars
 from tapecast.models.registry import resolve
 
 SETTLED, FALLING = [9, 5, 3, 2, 2, 2, 2, 2, 2, 2], list(range(10, 0, -1))
-PAPER = replace(AGKN, claims={"It beats a": ("a",), "It beats both": ("a", "b")})
+PAPER = replace(
+    AGKN,
+    tables={"Rivals": ("a", "b")},
+    claims=(Claim("It beats a", ("a",)), Claim("It beats both", ("a", "b"))),
+)
 
 
-def curve(losses):
-    return [{"step": step + 1, "validation_loss": loss} for step, loss in enumerate(losses)]
+def curve(losses, steps=1000):
+    return [{"step": steps * n // len(losses), "validation_loss": loss} for n, loss in enumerate(losses, 1)]
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +34,7 @@ def baseline():
     return evaluate(simulate_bars(stocks=3, days=1000, signal=0).market, [])
 
 
-def judged(baseline, skills, falling=(), failed=(), seed=0):
+def judged(baseline, skills, falling=(), failed=(), seed=0, steps=None, paper=PAPER):
     """Each row's forecast is its skill times the outcome, plus noise of its own."""
     rng, rows = np.random.default_rng(seed), baseline.forecasts
     tables = [
@@ -43,8 +47,14 @@ def judged(baseline, skills, falling=(), failed=(), seed=0):
     forecasts = pl.concat([rows, *tables])
     metrics = compute_metrics(forecasts, baseline.quotes, baseline.settings)
     metrics["failures"] = [{"model": name} for name in failed]
-    fits = [{"model": name, "curve": curve(FALLING if name in falling else SETTLED)} for name in skills]
-    study = findings(PAPER, Run(forecasts, baseline.quotes, metrics, baseline.settings, {"fits": fits}))
+    fits = [
+        {
+            "model": name,
+            "curve": curve(FALLING if name in falling else SETTLED, (steps or {}).get(name, 1000)),
+        }
+        for name in skills
+    ]
+    study = findings(paper, Run(forecasts, baseline.quotes, metrics, baseline.settings, {"fits": fits}))
     return study["rows"], [claim["finding"] for claim in study["claims"]]
 
 
@@ -74,7 +84,34 @@ def test_a_row_that_was_still_learning_settles_nothing(baseline):
 
 def test_a_failed_fit_is_no_win_for_the_other_side(baseline):
     rows, claims = judged(baseline, {"agkn": 0.1, "a": 0.0, "b": 0.0}, failed=["a"])
-    assert ("a" in rows, claims) == (False, ["inconclusive", "partly held"])
+    assert ("a" in rows, claims) == (False, ["inconclusive"] * 2)
+
+
+def test_beating_only_the_worst_rival_is_not_being_the_best(baseline):
+    paper = replace(PAPER, claims=(Claim("It is best", ("a", "b"), superlative=True),))
+    found = [judged(baseline, {"agkn": 0.1, "a": 0.0, "b": b}, paper=paper)[1] for b in (0.1, 0.0)]
+    assert found == [["within noise"], ["held"]]
+
+
+def test_rows_that_trained_unequally_or_hardly_at_all_settle_nothing(baseline):
+    skills = {"agkn": 0.1, "a": 0.0, "b": 0.0}
+    rows, claims = judged(baseline, skills, steps={"a": 950, "b": 500})
+    assert (claims, rows["b"]["other_budget"]) == (["held", "inconclusive"], True)
+    assert judged(baseline, skills, steps=dict.fromkeys(skills, 30))[1] == ["inconclusive"] * 2
+
+
+def test_an_added_row_changes_no_claims_test(baseline):
+    skills = {"agkn": 0.1, "a": 0.08, "b": 0.09}
+    plain, wider = (judged(baseline, rows)[0]["a"]["lead"] for rows in (skills, skills | {"c": 0.1}))
+    assert 0 < plain["p_adjusted"] == wider["p_adjusted"] < 1
+
+
+def test_a_rival_with_one_seed_is_seldom_told_apart_by_its_luck(baseline):
+    """All seeds come from one spread of skill, which is wide beside the luck of the test days."""
+    names = ["agkn", *(f"agkn#{n}" for n in range(2, 6)), "a"]
+    draws = np.random.default_rng(1).normal(0.15, 0.05, (20, len(names)))
+    found = [judged(baseline, dict(zip(names, skills, strict=True)))[1][0] for skills in draws]
+    assert found.count("within noise") >= 18
 
 
 def test_a_lead_that_rests_on_a_lucky_seed_is_within_noise(baseline):
@@ -84,7 +121,7 @@ def test_a_lead_that_rests_on_a_lucky_seed_is_within_noise(baseline):
 
 
 def test_a_seed_that_blows_up_does_not_hide_that_every_seed_loses(baseline):
-    skills = {"agkn": -5, "agkn#2": -6, "agkn#3": -8, "agkn#4": -10, "agkn#5": -40, "a": 0.0}
+    skills = {"agkn": -5, "agkn#2": -6, "agkn#3": -8, "agkn#4": -10, "agkn#5": -40, "a": 0.0, "a#2": 0.0}
     assert judged(baseline, skills)[1][0] == "failed"
 
 
@@ -105,7 +142,7 @@ def test_still_falling_depends_on_the_shape_of_a_curve_alone(scale, floor):
 
 @pytest.mark.parametrize("paper", PAPERS.values(), ids=list(PAPERS))
 def test_a_paper_claims_something_of_each_row_and_no_two_rows_are_alike(paper):
-    assert {name for rivals in paper.claims.values() for name in rivals} == set(paper.networks[1:])
+    assert {name for claim in paper.claims for name in claim.rivals} == set(paper.networks[1:])
     rows = {(name.partition("/")[0], resolve(name, paper.kind, "paper", {})) for name in paper.networks}
     assert len(rows) == len(paper.networks)
 

@@ -92,12 +92,13 @@ def _show(run: "Run", folder: Path | None) -> None:
     from rich.console import Console
 
     from tapecast.cli.scores import print_table
-    from tapecast.report.studies import FALLING_NOTE, study_tables
+    from tapecast.report.studies import doubt_notes, study_tables
 
     study, console = run.metrics["study"], Console(highlight=False)
     for table in study_tables(study, brief=True):
         print_table(console, table.title, [{name: str(row[name]) for name in row} for row in table.rows])
-    lines = [FALLING_NOTE, ""] if any(row["still_falling"] for row in study["rows"].values()) else []
+    notes = doubt_notes(study["rows"].values())
+    lines = [*notes, ""] if notes else []
     lines += [f"{claim['finding']:14}{claim['claim']}" for claim in study["claims"]]
     lines += ["", run.metrics["verdict"]["text"]]
     if folder:

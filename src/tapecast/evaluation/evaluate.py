@@ -32,6 +32,7 @@ from tapecast.training.fitted import Fitted
 from tapecast.training.fitting import own_model_symbols
 
 MAX_SEEDS = 100
+UNSEEDED = ("no-change", "ridge")  # layouts with no randomness
 
 
 def evaluate(
@@ -50,6 +51,7 @@ def evaluate(
     interval: float = 0.8,
     seed: int = 0,
     seeds: int = 1,
+    fewest_seeds: Mapping[str, int] | None = None,
     device: str = "auto",
     jobs: int = 1,
     cluster: str | None = None,
@@ -59,7 +61,8 @@ def evaluate(
 
     `data` is a `Market`, or anything that `tapecast.read` takes. The test days are by default the last 30%.
     `refit_every` walks forward, fitting afresh after that many test days. A key of `settings` goes to every
-    model that has it, or as `model.key` to one. `Forecaster` describes the other options.
+    model that has it, or as `model.key` to one. `fewest_seeds` gives the models that it names more seeds than
+    the rest. `Forecaster` describes the other options.
 
     Fits run here, in `jobs` processes, or on the Dask scheduler at `cluster`. `resume` is a folder that keeps
     each finished fit, for any later call with the same data, settings and code. A fit that fails is listed
@@ -92,8 +95,9 @@ def evaluate(
             "Widen the test period."
         )
 
-    repeats, data_digest = range(seed, seed + seeds), fingerprint(market)
-    todo = [job for name in names for job in _jobs(market, plans[name], options[name], splits, repeats)]
+    repeats = {name: range(seed, seed + max(seeds, (fewest_seeds or {}).get(name, 1))) for name in names}
+    todo = [job for name in names for job in _jobs(market, plans[name], options[name], splits, repeats[name])]
+    data_digest = fingerprint(market)
     with work_folder(None) if resume is None else nullcontext(Path(resume).resolve()) as work:
         results, failures = complete(todo, market, data_digest, work, jobs, cluster)
         parts = [part for result in results for part in result.parts]
@@ -160,7 +164,7 @@ def _jobs(
     if isinstance(settings, FitSettings) and settings.pooling == "each":
         stocks = [own_model_symbols(fitted, market.steps(fold.train, fold.test)) or [None] for fold in splits]
         alone = settings.inputs != "market" and layout not in ("panel", "sequence")
-    for repeat, seed in enumerate(seeds[: 1 if layout in ("no-change", "ridge") else None]):
+    for repeat, seed in enumerate(seeds[: 1 if layout in UNSEEDED else None]):
         label = f"{name}#{repeat + 1}" if repeat else name
         for number, fold in enumerate(splits):
             for stock in stocks[number]:

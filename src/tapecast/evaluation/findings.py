@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from tapecast.evaluation.evaluate import UNSEEDED
 from tapecast.evaluation.grid import rows_of, scored_rows
 from tapecast.evaluation.outcomes import Outcomes
-from tapecast.evaluation.papers import Paper
+from tapecast.evaluation.papers import Claim, Paper
 from tapecast.evaluation.run import Run
 from tapecast.evaluation.significance import LEVEL, Blocks, Comparison, correct_for_many
 from tapecast.evaluation.verdict import Score
@@ -17,6 +18,8 @@ from tapecast.market.market import Array
 
 LAST_CHECKS = 3  # of ten
 LATE_SHARE = 0.05
+FEWEST_STEPS = 200  # before that, a flat curve may only mean that learning has not begun
+STEP_TOLERANCE = 1.1  # an epoch is a whole number of batches, so equal epochs are not quite equal steps
 # The FDG-Trans paper measures returns in per cent.
 _UNITS = {"mse": 1e4, "mae": 1e2}
 
@@ -29,11 +32,13 @@ def findings(paper: Paper, run: Run) -> dict[str, Any]:
     scores = {score["model"]: score for score in run.metrics["scores"] if score["model"] not in failed}
     rows = {name: _row(paper, score, run.details["fits"]) for name, score in scores.items()}
     for name, lead in _leads(paper, run, scores).items():
-        settled = not (rows[name]["still_falling"] or rows[paper.model]["still_falling"])
-        rows[name] |= {"lead": lead, "finding": _finding(lead) if settled else "inconclusive"}
+        row, leader = rows[name], rows[paper.model]
+        row["other_budget"] = name in paper.networks and _budgets_differ(row, leader)
+        doubtful = row["other_budget"] or row["still_falling"] or leader["still_falling"]
+        row |= {"lead": lead, "finding": "inconclusive" if doubtful else _finding(lead)}
     claims = [
-        {"claim": claim, "rivals": list(rivals), "finding": _judged([rows.get(name, {}) for name in rivals])}
-        for claim, rivals in paper.claims.items()
+        {"claim": claim.text, "rivals": list(claim.rivals), "finding": _judged(claim, rows)}
+        for claim in paper.claims
     ]
     return {"paper": paper.model, "rows": rows, "claims": claims}
 
@@ -41,7 +46,7 @@ def findings(paper: Paper, run: Run) -> dict[str, Any]:
 def still_falling(curve: Sequence[Mapping[str, float]]) -> bool:
     """Whether the last checks lowered the best validation loss by a notable share of its whole fall."""
     losses = [check["validation_loss"] for check in curve]
-    if len(losses) <= LAST_CHECKS:
+    if len(losses) <= LAST_CHECKS or curve[-1]["step"] < FEWEST_STEPS:
         return True
     return min(losses[:-LAST_CHECKS]) - min(losses) > LATE_SHARE * (losses[0] - min(losses))
 
@@ -52,6 +57,7 @@ def _row(paper: Paper, score: Score, fits: Sequence[Mapping[str, Any]]) -> Row:
     row: Row = {
         "steps": max((curve[-1]["step"] for curve in curves), default=None),
         "still_falling": bool(falling) and 2 * falling >= len(curves),
+        "other_budget": False,
         "lead": None,
         "finding": None,
     }
@@ -66,6 +72,11 @@ def _row(paper: Paper, score: Score, fits: Sequence[Mapping[str, Any]]) -> Row:
             else None,
         }
     return row
+
+
+def _budgets_differ(*rows: Row) -> bool:
+    steps = [row["steps"] for row in rows]
+    return bool(max(steps) > STEP_TOLERANCE * min(steps))
 
 
 def _spread(parts: Mapping[str, Mapping[str, float | None]], measure: str, unit: float) -> float | None:
@@ -90,15 +101,22 @@ def _leads(paper: Paper, run: Run, scores: Mapping[str, Score]) -> dict[str, Com
         return np.stack([scale - (weight * mark.gain)[:, moved] for mark in marks])
 
     blocks, leader = Blocks(len(scale), horizon), errors(paper.model)
-    leads = {name: _lead(leader, errors(name), scale, blocks) for name in scores if name != paper.model}
-    correct_for_many(list(leads.values()))
+    leads = {
+        name: _lead(leader, errors(name), scale, blocks, seeded=name not in UNSEEDED)
+        for name in scores
+        if name != paper.model
+    }
+    # Apart, so that a reference or an added row cannot sway a claim.
+    for in_paper in (True, False):
+        correct_for_many([lead for name, lead in leads.items() if (name in paper.networks) == in_paper])
     return leads
 
 
-def _lead(leader: Array, rival: Array, scale: Array, blocks: Blocks) -> Comparison:
+def _lead(leader: Array, rival: Array, scale: Array, blocks: Blocks, *, seeded: bool) -> Comparison:
     """From squared errors `[seed, step, stock]`, allowing for the luck of the test days and of the seeds.
 
     The test is on logarithms. Otherwise one seed that blows up would hide that all the others lose too.
+    A seeded rival with one seed is taken to vary as much as the leader does.
     """
     losses = [(errors.sum(1) / scale.sum(0)).mean(1) for errors in (leader, rival)]  # per seed
     own, other = (float(np.log(loss).mean()) for loss in losses)
@@ -115,7 +133,12 @@ def _lead(leader: Array, rival: Array, scale: Array, blocks: Blocks) -> Comparis
         return {"estimate": estimate, "interval": None, "p_value": None}
     error = np.ptp(over_time) / 2 / stats.t.isf(LEVEL, blocks.count - 1)
     parts = [(error**2, blocks.count - 1)]  # variances, each with its degrees of freedom
-    parts += [(np.log(loss).var(ddof=1) / len(loss), len(loss) - 1) for loss in losses if len(loss) > 1]
+    borrowed = seeded and len(rival) == 1
+    parts += [
+        (np.log(loss).var(ddof=1) * (1 / len(loss) + borrowed), len(loss) - 1)
+        for loss in losses
+        if len(loss) > 1
+    ]
     variance = sum(part for part, _ in parts)
     if not variance:
         return {"estimate": estimate, "interval": [estimate, estimate], "p_value": 1.0}
@@ -138,10 +161,12 @@ def _finding(lead: Comparison) -> str:
     return "ahead" if lead["estimate"] > 0 else "behind"
 
 
-def _judged(rivals: Sequence[Row]) -> str:
-    found = {row.get("finding") or "inconclusive" for row in rivals}
+def _judged(claim: Claim, rows: Mapping[str, Row]) -> str:
+    found = {rows.get(name, {}).get("finding") or "inconclusive" for name in claim.rivals}
     if "behind" in found:
         return "failed"
-    if "ahead" in found:
-        return "held" if len(found) == 1 else "partly held"
-    return "inconclusive" if "inconclusive" in found else "within noise"
+    if "inconclusive" in found:
+        return "inconclusive"
+    if found == {"ahead"}:
+        return "held"
+    return "partly held" if "ahead" in found and not claim.superlative else "within noise"

@@ -10,6 +10,13 @@ REFERENCES = ("no-change", "ridge", "crossflow")  # ours, at their own settings
 
 
 @dataclass(frozen=True)
+class Claim:
+    text: str
+    rivals: tuple[str, ...]  # the rows that the paper's model must beat
+    superlative: bool = False  # being the best cannot hold in part
+
+
+@dataclass(frozen=True)
 class Paper:
     """Rows are named as `evaluate` names models and variants."""
 
@@ -17,7 +24,7 @@ class Paper:
     kind: Kind
     measures: tuple[str, ...]  # rows are compared on the first
     tables: Mapping[str, tuple[str, ...]]  # the rows that each sets against the paper's model
-    claims: Mapping[str, tuple[str, ...]]  # the rows that the model must beat for each to hold
+    claims: tuple[Claim, ...]
     budget: Mapping[str, Any]  # what all its networks share in the default recipe
     published: Mapping[str, tuple[tuple[float, float], ...]] = field(default_factory=dict)  # mean and ±
 
@@ -30,7 +37,7 @@ def _variants(model: str, *names: str) -> tuple[str, ...]:
     return tuple(f"{model}/{name}" for name in names)
 
 
-# No row stops early or is an ensemble, and all read the same inputs, so that only the networks differ.
+# No row stops early or is an ensemble, and all read the same inputs.
 _EVEN = {"inputs": "fields", "members": 1, "epochs": None, "patience": None}
 
 _BOOK_RIVALS = ("deeplob", "deepatt", "mhf")
@@ -49,13 +56,13 @@ FDG_TRANS = Paper(
         "Table 4: ablations": _BOOK_ABLATIONS + _UNDECOMPOSED,
         "Table 5: losses": _LOSSES,
     },
-    claims={
-        "FDG-Trans beats DeepLOB, DeepAtt and MHF": _BOOK_RIVALS,
-        "CEEMDAN beats no decomposition": _UNDECOMPOSED,
-        "CEEMDAN beats wavelets and Fourier bands": _BANDS,
-        "The LSTM, the GRU, the transformer and the concatenation each help": _BOOK_ABLATIONS,
-        "MSE is the best loss": _LOSSES,
-    },
+    claims=(
+        Claim("FDG-Trans beats DeepLOB, DeepAtt and MHF", _BOOK_RIVALS),
+        Claim("CEEMDAN beats no decomposition", _UNDECOMPOSED),
+        Claim("CEEMDAN beats wavelets and Fourier bands", _BANDS),
+        Claim("The LSTM, the GRU, the transformer and the concatenation each help", _BOOK_ABLATIONS),
+        Claim("MSE is the best loss", _LOSSES, superlative=True),
+    ),
     budget=_EVEN | {"batch": 64, "steps": 1000},
     published={
         "fdg-trans": ((2.88, 0.168), (0.0291, 0.00217), (0.0917, 0.00446)),
@@ -83,13 +90,13 @@ AGKN = Paper(
     "bars",
     ("price_mse", "rmspe_percent"),
     tables={"Table 3: models and ablations": _BAR_ABLATIONS + _BAR_RIVALS},
-    claims={
-        "AGKN has up to 4.3% less error than its best rival": _BAR_RIVALS,
-        "The learned graph and the stock axis help greatly": _variants("agkn", "no-graph", "no-stock-axis"),
-        "The kernel layer and the time axis help a little": _variants("agkn", "no-kernel", "no-time-axis"),
-    },
+    claims=(
+        Claim("AGKN has less error than its best rival", _BAR_RIVALS, superlative=True),
+        Claim("The learned graph and the stock axis help", _variants("agkn", "no-graph", "no-stock-axis")),
+        Claim("The kernel layer and the time axis help", _variants("agkn", "no-kernel", "no-time-axis")),
+    ),
     # On daily bars, calibration would shrink every row to no-change and leave nothing to compare.
-    budget=_EVEN | {"batch": 256, "steps": 600, "calibrate": False},
+    budget=_EVEN | {"batch": 256, "steps": 600, "learning_rate": 0.01, "calibrate": False},
 )
 
 PAPERS = {paper.model: paper for paper in (FDG_TRANS, AGKN)}

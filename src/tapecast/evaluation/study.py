@@ -4,16 +4,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tapecast.errors import InputError
 from tapecast.evaluation.evaluate import evaluate, model_names
 from tapecast.evaluation.findings import findings
 from tapecast.evaluation.papers import PAPERS, REFERENCES, Paper
 from tapecast.evaluation.run import Run
+from tapecast.evaluation.splits import folds
 from tapecast.features.labels import Horizon, horizon_steps
 from tapecast.forecaster import Symbols, as_market, symbol_list
 from tapecast.market.market import Market
 from tapecast.models.registry import KIND_NAMES, find, resolve, share_out
-from tapecast.models.settings import NetworkSettings
+from tapecast.models.settings import NetworkSettings, Settings
+
+# Their spread shows how much of a lead may be luck, even when the other rows have one seed.
+LEADER_SEEDS = 5
 
 
 def study(
@@ -43,8 +49,16 @@ def study(
     if len(horizon_steps(horizon, market)) > 1:
         raise InputError("A study takes one --horizon. Run it once for each.")
     names = list(dict.fromkeys([*model_names(REFERENCES), *declared.networks, *model_names(models)]))
-    forecast = set(symbol_list(targets) or market.symbols) - set(symbol_list(index))
-    scoped = _row_settings(declared, names, market, len(forecast), recipe, settings or {})
+    rows = _row_settings(declared, names, recipe, settings or {})
+    leader = resolve(declared.model, market.kind, recipe, rows[declared.model])
+    _check_claims_stand(declared, leader)
+    if isinstance(leader, NetworkSettings) and market.kind == "bars":
+        first = folds(market, *map(options.get, ("test_from", "test_to", "train_days", "refit_every")))[0]
+        training = market.steps(first.train, first.test)
+        batch = _matching_batch(leader, training, symbol_list(targets), symbol_list(index))
+        for name in names:
+            if find(name)[0].layout == "window" and f"{name}.batch" not in (settings or {}):
+                rows[name]["batch"] = batch
     run = evaluate(
         market,
         names,
@@ -52,7 +66,8 @@ def study(
         targets=targets,
         index=index,
         recipe=recipe,
-        settings=scoped,
+        settings={f"{name}.{key}": value for name, row in rows.items() for key, value in row.items()},
+        fewest_seeds={declared.model: LEADER_SEEDS},
         **options,
     )
     return replace(run, metrics=run.metrics | {"study": findings(declared, run)})
@@ -65,21 +80,36 @@ def find_paper(name: str) -> Paper:
 
 
 def _row_settings(
-    paper: Paper, names: list[str], market: Market, targets: int, recipe: str, changes: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Every row's settings, as `model.key`."""
+    paper: Paper, names: list[str], recipe: str, changes: Mapping[str, Any]
+) -> dict[str, dict[str, Any]]:
     budgeted = [name for name in names if find(name)[0].layout in ("window", "panel")]
     shared = {key: value for key, value in changes.items() if "." not in key}
-    own = share_out(names, market.kind, {key: changes[key] for key in changes if key not in shared})
-    shares = share_out(budgeted, market.kind, {**(paper.budget if recipe == "default" else {}), **shared})
-    rows = {name: shares.get(name, {}) | own[name] for name in names}
+    budget = dict(paper.budget if recipe == "default" else {})
+    if "epochs" in shared:
+        budget["steps"] = None
+    own = share_out(names, paper.kind, {key: changes[key] for key in changes if key not in shared})
+    shares = share_out(budgeted, paper.kind, budget | shared)
+    return {name: shares.get(name, {}) | own[name] for name in names}
 
-    leader = resolve(paper.model, market.kind, recipe, rows[paper.model])
-    if isinstance(leader, NetworkSettings) and paper.kind == "bars" and leader.pooling != "all":
-        # A panel's batch counts every stock's window, and these rows read the targets' alone. The same days
-        # per step give the same steps per epoch.
-        days = max(leader.batch // len(market.symbols), 2)
-        for name in budgeted:
-            if find(name)[0].layout == "window" and "batch" not in own[name]:
-                rows[name]["batch"] = days * (max(targets, 1) if leader.pooling == "targets" else 1)
-    return {f"{name}.{key}": value for name, row in rows.items() for key, value in row.items()}
+
+def _check_claims_stand(paper: Paper, leader: Settings) -> None:
+    """The claims are about the paper's model with all its parts."""
+    published = [resolve(paper.model, paper.kind, recipe, {}) for recipe in ("default", "paper")]
+    for key in sorted({key for name in paper.networks for key in find(name)[1]}):
+        if getattr(leader, key) not in [getattr(settings, key) for settings in published]:
+            raise InputError(
+                f"The study's own rows vary {key}, so it cannot be set for {paper.model}. "
+                "Try another value with `tapecast evaluate`."
+            )
+
+
+def _matching_batch(leader: NetworkSettings, training: Market, targets: list[str], index: list[str]) -> int:
+    """The one-stock windows in the days of a panel's batch, which counts absent stocks and indices too."""
+    days = max(leader.batch // int(training.present.any(0).sum()), 2)
+    if leader.pooling == "each":
+        return days
+    taught = ~np.isin(training.symbols, index)
+    if targets and leader.pooling == "targets":
+        taught &= np.isin(training.symbols, targets)
+    per_day = training.present[: round(len(training) * (1 - leader.validation)), taught].sum(1)
+    return round(days * float(per_day[per_day > 0].mean())) if per_day.any() else days

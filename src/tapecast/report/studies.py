@@ -1,6 +1,6 @@
 """A study's sections: the paper's claims, tables and figures, on the user's data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ from tapecast.evaluation.run import Run
 from tapecast.report.parts import Chart, Section, Table
 from tapecast.report.style import GREY, INK, PALETTE, add_line, evenly, new_figure
 
-FALLING = "†"
-FALLING_NOTE = (
-    f"{FALLING} The validation loss was still falling, so its comparisons are inconclusive. Train for longer."
-)
+# What makes a row's comparisons inconclusive: its mark, and the note that explains it.
+DOUBTS = {
+    "still_falling": ("†", "Still learning, so its comparisons are inconclusive. Train for longer."),
+    "other_budget": ("‡", "Trained for another number of steps, so inconclusive. Use --set steps=N."),
+}
 MEASURES = {
     "r2_percent": ("R² %", ".2f"),
     "mse": ("MSE %", ".4f"),
@@ -35,8 +36,9 @@ def study_sections(run: Run) -> list[Section]:
     ours = "over stocks" if paper.kind == "book" else "over seeds"
     reading = (
         f"± is the standard deviation {ours}. The lead is how much less squared error {paper.model} has than "
-        "a row, in per cent of no-change's, with geometric means over seeds. Its interval allows for the "
-        "test days and the seeds. Ahead and behind also allow for the number of rows."
+        "a row, in per cent of no-change's on each stock, so that all stocks count alike, with geometric "
+        "means over seeds. Its interval allows for the test days and the seeds; a row with one seed is taken "
+        f"to vary as much as {paper.model}. Ahead and behind also allow for the number of rows."
     )
     if paper.published:
         reading += " The paper's figures come from other stocks, so compare orders, not sizes."
@@ -66,13 +68,18 @@ def study_tables(study: Mapping[str, Any], *, brief: bool = False) -> list[Table
     for place, (title, rivals) in enumerate(paper.tables.items()):
         listed = [paper.model, *rivals, *([] if place else [*further, *REFERENCES])]
         names = [name for name in listed if name in rows]
-        note = FALLING_NOTE if any(rows[name]["still_falling"] for name in names) else ""
+        note = " ".join(doubt_notes([rows[name] for name in names]))
         tables.append(Table(title, [_cells(paper, name, rows[name], brief) for name in names], note))
     return [table for table in tables if table.rows]
 
 
+def doubt_notes(rows: Collection[Mapping[str, Any]]) -> list[str]:
+    return [" ".join(DOUBTS[doubt]) for doubt in DOUBTS if any(row.get(doubt) for row in rows)]
+
+
 def _cells(paper: Paper, name: str, row: Mapping[str, Any], brief: bool) -> Row:
-    label = {"Row": name.removeprefix(f"{paper.model}/") + f" {FALLING}" * row["still_falling"]}
+    marks = [mark for doubt, (mark, _) in DOUBTS.items() if row.get(doubt)]
+    label = {"Row": " ".join([name.removeprefix(f"{paper.model}/"), *marks])}
     measures = []
     for place, measure in enumerate(paper.measures):
         (title, style), figures, short = MEASURES[measure], row[measure], brief and place > 0
@@ -153,8 +160,10 @@ def _decompositions(run: Run) -> list[Chart]:
 
 
 def _prices(run: Run, paper: Paper) -> list[Chart]:
-    """Figure 4, for the first target."""
-    known = run.forecasts.drop_nulls("actual")
+    """Figure 4, for the first target. A forecast stands at the time that it is for."""
+    steps = run.quotes.select(pl.col("timestamp").unique().sort())
+    outcomes = steps.with_columns(due=pl.col("timestamp").shift(-run.settings["horizons"][0]))
+    known = run.forecasts.drop_nulls("actual").join(outcomes, on="timestamp")
     symbol = known["symbol"].min()
     known = known.filter(pl.col("symbol") == symbol).sort("timestamp")
     charts = []
@@ -163,7 +172,7 @@ def _prices(run: Run, paper: Paper) -> list[Chart]:
         if rows.is_empty():
             continue
         times, price, forecast, actual = (
-            rows[column].to_numpy() for column in ("timestamp", "price", "forecast", "actual")
+            rows[column].to_numpy() for column in ("due", "price", "forecast", "actual")
         )
         figure = new_figure(y_title="Price", height=240)
         outcome = price / (1 + forecast) * (1 + actual)
