@@ -35,9 +35,9 @@ def constant_labels(value):
     )
 
 
-def trained_weight(held_out_label, **settings):
+def trained_weight(held_out_label, network=None, **settings):
     """One weight, pulled from 0 towards 100. Adam moves it by the learning rate at each step."""
-    network = nn.Linear(1, 1, bias=False)
+    network = network or nn.Linear(1, 1, bias=False)
     nn.init.zeros_(network.weight)
     chosen = NetworkSettings(**{"learning_rate": 0.01, "schedule": "constant", "weight_decay": 0} | settings)
     curve = train(
@@ -68,6 +68,34 @@ def test_without_early_stopping_training_ends_at_steps_or_epochs():
 def test_the_papers_rate_falls_by_a_tenth_each_epoch():
     weight, _ = trained_weight(100.0, steps=None, epochs=3, schedule="decay", optimiser="adam")
     assert weight == pytest.approx(4 * 0.01 * (1 + 0.9 + 0.81), abs=1e-4)
+
+
+@pytest.mark.parametrize(("keep_best", "steps"), [(True, 45.5), (False, 95.5)])
+def test_averaged_weights_are_the_mean_since_the_last_check_and_do_not_hold_training_back(keep_best, steps):
+    settings = {
+        "schedule": "averaged",
+        "steps": 100,
+        "epochs": None,
+        "patience": None,
+        "keep_best": keep_best,
+    }
+    # The rate rises over the first ten steps, which costs five.
+    assert trained_weight(0.4, **settings)[0] == pytest.approx(0.01 * (steps - 5), abs=1e-3)
+
+
+def test_batch_normalisation_is_measured_afresh_for_averaged_weights():
+    class Watched(nn.Linear):
+        def __init__(self):
+            super().__init__(1, 1, bias=False)
+            self.norm = nn.BatchNorm1d(1)
+
+        def forward(self, x):
+            self.norm(outputs := super().forward(x))
+            return outputs
+
+    network = Watched()
+    weight, _ = trained_weight(100.0, network, schedule="averaged", steps=100, epochs=None)
+    assert network.norm.running_mean.item() == pytest.approx(weight)
 
 
 @pytest.mark.parametrize("name", ["agkn", "crossflow"])

@@ -38,7 +38,8 @@ def _variants(model: str, *names: str) -> tuple[str, ...]:
 
 
 # No row stops early or is an ensemble, and all read the same inputs.
-_EVEN = {"inputs": "fields", "members": 1, "epochs": None, "patience": None}
+# Under a falling rate every loss falls at the end, so only a level one shows whether more steps would help.
+_EVEN = {"inputs": "fields", "members": 1, "epochs": None, "patience": None, "schedule": "averaged"}
 
 _BOOK_RIVALS = ("deeplob", "deepatt", "mhf")
 _BANDS = _variants("fdg-trans", "wavelet", "fourier")
@@ -63,7 +64,7 @@ FDG_TRANS = Paper(
         Claim("The LSTM, the GRU, the transformer and the concatenation each help", _BOOK_ABLATIONS),
         Claim("MSE is the best loss", _LOSSES, superlative=True),
     ),
-    budget=_EVEN | {"batch": 64, "steps": 1000},
+    budget=_EVEN | {"batch": 64, "steps": 7000, "learning_rate": 0.001},
     published={
         "fdg-trans": ((2.88, 0.168), (0.0291, 0.00217), (0.0917, 0.00446)),
         "deeplob": ((2.36, 0.214), (0.0302, 0.00219), (0.0945, 0.00450)),

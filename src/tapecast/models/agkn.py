@@ -22,7 +22,7 @@ class AGKNSettings(BarNetworkSettings):
     heads: Width = 2
     """Attention heads in the aggregation."""
     recency: Annotated[float, Field(gt=0, le=1)] = 0.3
-    """On the stock axis, a step starts with this share of the next one's weight. At 1, noise is memorised."""
+    """A step's weight beside the next one's in the graph; squared in its values. At 1, noise is learned."""
     kernel: bool = True
     """Use the kernel layer."""
     graph: bool = True

@@ -2,14 +2,16 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim.swa_utils import update_bn
 
 from tapecast import progress
 from tapecast.errors import InputError
@@ -18,6 +20,7 @@ from tapecast.models.settings import Loss, NetworkSettings
 
 CHECKS = 10
 _EPOCH_DECAY = 0.9
+_NORM_BATCHES = 20
 _CHECK_COST = 0.03  # a check sees at most this share of the examples that the whole training does
 
 # A network's arguments, labels with NaN where there is none, and the weight of each row of labels.
@@ -68,7 +71,9 @@ def train(
     check_batches = np.array_split(sample, math.ceil(checked / held_out.per_batch))
 
     curve: list[dict[str, Any]] = []
-    losses, best_weights, best_check = [], None, 0
+    losses: list[float] = []
+    kept, best_check = network.state_dict(), 0
+    mean = copy.deepcopy(network.state_dict()) if settings.schedule == "averaged" else None
     batches = _shuffled_batches(training, np.random.default_rng(seed))
     for step in progress.track(range(steps), f"Training {name}"):
         network.train()
@@ -81,8 +86,16 @@ def train(
             nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimiser.step()
         losses.append(_finite(loss.item(), name, step))
+        if mean:
+            _add_to_mean(mean, network.state_dict(), len(losses))
         if (step + 1) * CHECKS // steps == step * CHECKS // steps:
             continue
+        latest = copy.deepcopy(network.state_dict())
+        if mean:
+            network.load_state_dict(mean)
+            # Batch normalisation's statistics belong to the weights that made them.
+            again = islice(_shuffled_batches(training, np.random.default_rng([seed, step])), _NORM_BATCHES)
+            update_bn((training.gather(at)[0] for at in again), network)
         network.eval()
         with torch.no_grad():
             results = [
@@ -96,14 +109,23 @@ def train(
             {"step": step + 1, "train_loss": float(np.mean(losses)), "validation_loss": checked_loss}
         )
         losses.clear()
-        if checked_loss <= curve[best_check]["validation_loss"]:
-            best_weights, best_check = copy.deepcopy(network.state_dict()), len(curve) - 1
-        elif len(curve) - 1 - best_check == settings.patience:
+        if is_best := checked_loss <= curve[best_check]["validation_loss"]:
+            best_check = len(curve) - 1
+        if is_best or not settings.keep_best:
+            kept = copy.deepcopy(network.state_dict())
+        if len(curve) - 1 - best_check == settings.patience:
             break
-    if settings.keep_best and best_weights:
-        network.load_state_dict(best_weights)
+        network.load_state_dict(latest)
+    network.load_state_dict(kept)
     network.eval()
     return curve
+
+
+def _add_to_mean(mean: Mapping[str, Tensor], weights: Mapping[str, Tensor], count: int) -> None:
+    """`count` includes these weights, so at 1 the mean starts afresh."""
+    for name, values in weights.items():
+        if values.is_floating_point():
+            mean[name].lerp_(values, 1 / count)
 
 
 def _rate(settings: NetworkSettings, step: int, steps: int, per_epoch: int) -> float:
@@ -112,6 +134,8 @@ def _rate(settings: NetworkSettings, step: int, steps: int, per_epoch: int) -> f
     if settings.schedule == "constant":
         return 1.0
     done, rise = (step + 0.5) / steps, 0.1
+    if settings.schedule == "averaged":
+        return min(done / rise, 1.0)
     return done / rise if done < rise else (1 + math.cos(math.pi * (done - rise) / (1 - rise))) / 2
 
 
