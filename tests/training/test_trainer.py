@@ -35,7 +35,7 @@ def constant_labels(value):
     )
 
 
-def trained_weight(held_out_label, network=None, **settings):
+def trained_weight(held_out_label, network=None, forward=None, **settings):
     """One weight, pulled from 0 towards 100. Adam moves it by the learning rate at each step."""
     network = network or nn.Linear(1, 1, bias=False)
     nn.init.zeros_(network.weight)
@@ -43,7 +43,7 @@ def trained_weight(held_out_label, network=None, **settings):
     curve = train(
         "test",
         network,
-        network,
+        forward or network,
         constant_labels(100.0),
         constant_labels(held_out_label),
         torch.ones(1),
@@ -94,8 +94,10 @@ def test_batch_normalisation_is_measured_afresh_for_averaged_weights():
             return outputs
 
     network = Watched()
-    weight, _ = trained_weight(100.0, network, schedule="averaged", steps=100, epochs=None)
-    assert network.norm.running_mean.item() == pytest.approx(weight)
+    weight, _ = trained_weight(
+        100.0, network, lambda x: -network(-x), schedule="averaged", steps=100, epochs=None
+    )
+    assert network.norm.running_mean.item() == pytest.approx(-weight)  # it only ever saw mirrored inputs
 
 
 @pytest.mark.parametrize("name", ["agkn", "crossflow"])

@@ -20,7 +20,7 @@ from tapecast.models.settings import Loss, NetworkSettings
 
 CHECKS = 10
 _EPOCH_DECAY = 0.9
-_NORM_BATCHES = 20
+_NORM_BATCHES = 40
 _CHECK_COST = 0.03  # a check sees at most this share of the examples that the whole training does
 
 # A network's arguments, labels with NaN where there is none, and the weight of each row of labels.
@@ -34,6 +34,14 @@ class Examples:
     count: int
     per_batch: int
     gather: Callable[[Array], Batch]
+
+
+class _AsTrained(nn.Module):
+    """A network behind the call that trains it, which may mirror its inputs."""
+
+    def __init__(self, network: nn.Module, call: Callable[[Array], Tensor]) -> None:
+        super().__init__()
+        self.network, self.forward = network, call
 
 
 def loss_of(kind: Loss, outputs: Tensor, labels: Tensor, weights: Tensor, spread: Tensor) -> Tensor:
@@ -95,7 +103,7 @@ def train(
             network.load_state_dict(mean)
             # Batch normalisation's statistics belong to the weights that made them.
             again = islice(_shuffled_batches(training, np.random.default_rng([seed, step])), _NORM_BATCHES)
-            update_bn((training.gather(at)[0] for at in again), network)
+            update_bn(again, _AsTrained(network, lambda at: forward(*training.gather(at)[0])))
         network.eval()
         with torch.no_grad():
             results = [
