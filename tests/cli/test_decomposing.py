@@ -80,6 +80,16 @@ def test_with_a_window_later_prices_change_no_row(window, extra, method):
         ("ticker\tdate\tnav\n", "X\t{day:%Y%m%d}\t${price}", ""),
         ("on,nav,flow\n", "{day},{price},7", "--column close=nav --column date=on"),
         ("on,nav,flow\n", "{day},{price},7", "--column close=nav"),
+        (",ds,close\n", "{step},{day},{price}", ""),
+        (",净值日期,单位净值,日增长率\n", "{step},{day},{price},1", "--column close=单位净值"),
+        ("", "{day},{price} USD", ""),
+        ("Date,NAV\n", "{day:%d %b %Y},{price}", ""),
+        ("Date,T\n", "{day},{price}", ""),
+        ("Date,LOW\n", "{day},{price}", ""),
+        ("close,ma\n", "{price},{other}", ""),
+        ("time,price\n", "{step}.5,{price}", ""),
+        ("time,price\n", "{day:%Y-%m}-01 10:00:00,{price}", ""),
+        ("Date,Close,Adj Close\n", "{day},{other},{price}", "--column close=AdjClose"),
         ("close,volume\n", "{price},{other}", ""),
         ("Volume,CLOSE\n", "{other},{price}", "--column close=close"),
         (",date,close,volume\n", "{step},{day},{price},{other}", ""),
@@ -200,6 +210,9 @@ def test_a_long_picture_keeps_a_spike(command):
         ("twice.csv --out modes.csv --column close=nav", "row 3, column 'date'.*--column symbol="),
         ("commas.csv --out modes.csv", "decimal"),
         ("flows.csv --out modes.csv", "column 'nav' does not run in order"),
+        ("reversed.csv --out modes.csv", "does not run in order"),
+        ("parts.csv --out modes.csv", "column 'day' does not run in order"),
+        ("adjusted.csv --out modes.csv", "both 'Close' and 'Adj Close'"),
         ("coded.csv --out modes.csv", "opens with 600519"),
         ("empty.csv --out modes.csv", "empty"),
         ("many.parquet --out modes.svg", "--target"),
@@ -213,6 +226,9 @@ def test_a_mistake_is_named_and_leaves_nothing(command, tmp_path, words, message
     (tmp_path / "commas.csv").write_text("50,13\n49,99\n51,02\n")
     (tmp_path / "flows.csv").write_text("nav,flow\n50.13,7\n50.99,3\n")
     (tmp_path / "coded.csv").write_text("600519\n50.13\n49.99\n51.02\n")
+    (tmp_path / "reversed.csv").write_text(",close\n2,5\n1,6\n0,7\n")
+    (tmp_path / "parts.csv").write_text("month,day,close\n1,30,5\n1,31,6\n2,1,7\n")
+    (tmp_path / "adjusted.csv").write_text("Date,Close,Adj Close\n2024-01-02,2,1\n")
     (tmp_path / "empty.csv").touch()
     simulate_bars(stocks=20, days=5).market.to_polars().write_parquet("many.parquet")
     before = set(tmp_path.iterdir())

@@ -6,13 +6,19 @@ from dataclasses import replace
 import polars as pl
 
 from tapecast.errors import InputError
-from tapecast.market.readers.columns import Layout, series_fields
+from tapecast.market.readers.columns import Layout, is_index, series_fields
 from tapecast.market.readers.files import find_files, open_file
 from tapecast.market.readers.numbers import parse_numbers
 from tapecast.market.readers.raw import Hints, Raw
 from tapecast.market.readers.times import parse_times
 
-_NUMBER = r"^\W*\d[\d.,\s]*([eE][-+]?\d+)?\W*$"
+_CLOCKS = ("date", "timestamp")
+_NUMBER = r"^\W*(US|HK|[A-Z]{3} )?\W*\d"
+# A date with separators or a month's name, a time of day, or a compact date or an epoch.
+_TIME = (
+    r"\d[-/.年]\d\d?[-/.月]\d|(?i:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec).*\d\d"
+    r"|\d:\d\d|^((19|20)\d{6}|1\d{9})(\d{2,9})?$"
+)
 _MOST_COUNTED = 10_000_000  # whole numbers below this count rows; 20240315 is a date
 
 
@@ -28,16 +34,7 @@ def read_series(sources: Sequence[str], hints: Hints) -> pl.DataFrame | None:
     raw = _with_header(tables[0])
     if (fields := series_fields(raw.name, raw.frame.columns, hints.columns)) is None:
         return None
-    others = [name for name in raw.frame.columns if name not in fields.values()]
-    untimed = not fields.keys() & {"timestamp", "date"}
-    if guessed := untimed and len(others) + ("close" in fields) >= 2:
-        fields["timestamp"] = others.pop(0)
-    if "close" not in fields:
-        if len(others) != 1:
-            raise InputError(
-                f"{raw.name} does not say which column holds prices. Pass --column close=THEIRS."
-            )
-        fields["close"] = others[0]
+    fields, guessed = _completed(raw, fields)
 
     everywhere, name = pl.repeat(True, len(raw.frame), eager=True), fields["close"]
     price = parse_numbers(raw, {name: pl.Float64}, everywhere)[name].fill_nan(None)
@@ -52,8 +49,38 @@ def read_series(sources: Sequence[str], hints: Hints) -> pl.DataFrame | None:
         symbol = pl.lit(raw.frame[fields["symbol"]].cast(pl.String)).fill_null(symbol)
     clock = _clock(raw, fields, price, hints)
     table = price.to_frame("price").select(clock, symbol.alias("symbol"), "price")
-    _check_order(raw, fields, table, guessed=guessed)
-    return table.drop_nulls("price").sort("symbol", clock.name)
+    return _in_order(raw, fields, table, guessed=guessed)
+
+
+def _completed(raw: Raw, known: dict[str, str]) -> tuple[dict[str, str], bool]:
+    """The fields with the prices and any clock under other names, and whether the clock is a guess."""
+    fields, names = dict(known), raw.frame.columns
+    if "close" not in fields and len(names) <= 2 and not _looks_like_times(raw.frame[names[-1]]):
+        # A ticker such as T or LOW may spell another field.
+        fields = {ours: theirs for ours, theirs in fields.items() if theirs != names[-1]} | {
+            "close": names[-1]
+        }
+    others = [name for name in names if name not in fields.values()]
+    guess = None
+    if all(is_index(fields[ours]) for ours in _CLOCKS if ours in fields):
+        guess = next((name for name in others if _looks_like_times(raw.frame[name])), None)
+        if guess is None and len(names) == 2 and "close" not in known and names[0] in others:
+            guess = names[0]
+    if guess is not None:
+        fields["timestamp"] = guess
+        others.remove(guess)
+    if "close" not in fields:
+        if len(others) != 1:
+            raise InputError(
+                f"{raw.name} does not say which column holds prices. Pass --column close=THEIRS."
+            )
+        fields["close"] = others[0]
+    return fields, guess is not None
+
+
+def _looks_like_times(column: pl.Series) -> bool:
+    cells = column.head(200).drop_nulls()
+    return not column.dtype.is_nested() and 2 * cells.cast(pl.String).str.contains(_TIME).sum() > len(cells)
 
 
 def _with_header(raw: Raw) -> Raw:
@@ -81,16 +108,14 @@ def _check_first_is_a_price(raw: Raw, price: pl.Series) -> None:
 
 
 def _clock(raw: Raw, fields: dict[str, str], price: pl.Series, hints: Hints) -> pl.Series:
-    when = [fields[ours] for ours in ("date", "timestamp") if ours in fields]
+    when = [fields[ours] for ours in _CLOCKS if ours in fields]
     if not when:
         return pl.int_range(len(price), eager=True).alias("step")
     cells = raw.frame[when[0]].cast(pl.String)
-    counts = cells.cast(pl.Int64, strict=False)
-    if len(when) == 1 and not (hints.date or hints.date_format):
-        if (counts < _MOST_COUNTED).fill_null(price.is_null()).all():
-            return counts.alias("step")
-        if cells.drop_nulls().str.contains(r"^-?\d{1,4}[.,]\d+$").all():  # too small for any date
-            raise _which_is_which(raw, when[0])
+    counts = cells.cast(pl.Float64, strict=False)
+    told = len(when) > 1 or hints.date or hints.date_format
+    if not told and (counts < _MOST_COUNTED).fill_null(price.is_null()).all():
+        return (counts.cast(pl.Int64) if (counts == counts.round()).all() else counts).alias("step")
     times = parse_times(raw, Layout("bars", fields), hints).wall
     if (wrong := times.is_null() & price.is_not_null()).any():
         complaint = (
@@ -100,22 +125,26 @@ def _clock(raw: Raw, fields: dict[str, str], price: pl.Series, hints: Hints) -> 
     return times.cast(pl.Datetime("us")).alias("timestamp")
 
 
-def _check_order(raw: Raw, fields: dict[str, str], table: pl.DataFrame, *, guessed: bool) -> None:
-    """Sorting by a column that is no clock, or by equal times, would shuffle the prices."""
-    clock, priced = pl.col(table.columns[0]), pl.col("price").is_not_null()
-    column = fields.get("date", fields.get("timestamp", ""))
-    if guessed:
-        change = table.filter(priced).select(clock.to_physical().diff().over("symbol")).to_series()
-        if not ((change > 0).all() or (change < 0).all()):
-            raise _which_is_which(raw, column)
-    repeated = table.select(priced & ~pl.struct(clock, "symbol", priced).is_first_distinct()).to_series()
-    if repeated.any():
-        complaint = "has a price already. If the rows are of several stocks, pass --column symbol=THEIRS."
-        raise raw.fault(raw.frame[column], repeated, complaint)
-
-
-def _which_is_which(raw: Raw, column: str) -> InputError:
-    return InputError(
-        f"{raw.name}: column {column!r} does not run in order like dates or row numbers. Name the columns "
-        "with --column date=THEIRS --column close=THEIRS. If the comma is a decimal one, use a point."
-    )
+def _in_order(raw: Raw, fields: dict[str, str], table: pl.DataFrame, *, guessed: bool) -> pl.DataFrame:
+    """Oldest first. Sorting by a column that is no clock would shuffle the prices, or turn time round."""
+    clock, priced = table.columns[0], table.drop_nulls("price")
+    column = next((fields[ours] for ours in _CLOCKS if ours in fields), "")
+    change = priced.select(pl.col(clock).to_physical().diff().over("symbol")).to_series()
+    rising, falling = (change >= 0).all(), (change <= 0).all()
+    if clock == "step" and (guessed or is_index(column)):
+        sound = table[clock].dtype.is_integer() and (change > 0).all()
+    else:
+        sound = rising or falling or not (guessed or clock == "step")
+    if not sound:
+        raise InputError(
+            f"{raw.name}: column {column!r} does not run in order like dates or row numbers. Remove it, or "
+            "pass --column date=THEIRS and perhaps --date-format. If the comma is a decimal one, use a point."
+        )
+    # Trades may share a time. So may stocks, if a column that is not read tells them apart.
+    if not (rising or falling) or set(raw.frame.columns) - set(fields.values()):
+        has_price = pl.col("price").is_not_null()
+        repeated = table.select(has_price & ~pl.struct(clock, "symbol", has_price).is_first_distinct())
+        if repeated.to_series().any():
+            complaint = "has a price already. If the rows are of several stocks, pass --column symbol=THEIRS."
+            raise raw.fault(raw.frame[column], repeated.to_series(), complaint)
+    return (priced if rising else priced.reverse()).sort("symbol", clock, maintain_order=True)

@@ -96,6 +96,11 @@ def is_known(name: str) -> bool:
     return len(key(name)) > 1 and (key(name) in _KNOWN or _level(name) is not None)
 
 
+def is_index(name: str) -> bool:
+    """Whether this is what pandas calls an index that had no name."""
+    return key(name) in _INDEX_NAMES
+
+
 def find_layout(source: str, names: Sequence[str], chosen: Mapping[str, str]) -> Layout:
     """Match the columns to fields. `chosen` holds the user's own choices, which come first."""
     if len(names) > MAX_COLUMNS:
@@ -142,9 +147,11 @@ def series_fields(source: str, names: Sequence[str], chosen: Mapping[str, str]) 
     if sum(map(bool, map(_level, names))) >= len(LEVEL_FIELDS) and "close" not in fields:
         return None
     fields = _with_usual_names(source, names, free, fields, "bars")
-    if "close" not in fields and "adj_close" in fields:
-        fields["close"] = fields.pop("adj_close")
-    return None if {"open", "high", "low"} <= fields.keys() else fields
+    if {"open", "high", "low"} <= fields.keys():
+        return None
+    if closes := [fields.pop(ours) for ours in ("close", "adj_close") if ours in fields]:
+        fields["close"] = closes[0] if "close" in chosen else _only(source, "close", closes)
+    return fields
 
 
 def _with_usual_names(
@@ -158,7 +165,7 @@ def _with_usual_names(
         found = next((spelled[alias] for alias in aliases if alias in spelled), None)
         if found and field not in fields:
             fields[field] = _only(source, field, found)
-    if not fields.keys() & {"timestamp", "date"} and names and key(names[0]) in _INDEX_NAMES:
+    if not fields.keys() & {"timestamp", "date"} and names and is_index(names[0]):
         fields["timestamp"] = names[0]
     return fields
 

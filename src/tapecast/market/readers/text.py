@@ -109,7 +109,9 @@ def _find_header(name: str, head: list[str], hints: Hints) -> tuple[str, list[st
 
 def _name_by_position(name: str, head: list[str], data: Contents, hints: Hints) -> tuple[str, list[str], int]:
     middle = head[(len(head) - 1) // 2]
-    separator = max("\t;|, ", key=middle.count)  # in a tie, the comma is a decimal one
+    # In a tie, the comma is a decimal one. In a short row, the spaces of one date can outnumber the commas.
+    spaced = not (hints.series and re.search("[\t;|,]", middle))
+    separator = max("\t;|," + " " * spaced, key=middle.count)
     width = len(_split(middle, separator))
     skip = next(line for line, text in enumerate(head) if len(_split(text, separator)) == width)
     if hints.series or any(theirs.isdigit() for theirs in hints.columns.values()):
