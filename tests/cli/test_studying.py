@@ -196,6 +196,7 @@ def test_an_interrupted_study_goes_on_from_its_finished_fits(files, tmp_path, mo
         ("agkn", "--model tlob", "order books"),
         ("agkn", "--set penalty=1", "penalty"),
         ("agkn", "--set kernel=false", "rows vary kernel"),
+        ("agkn", "--set agkn/no-kernel.graph=false", "rows vary graph"),
         ("agkn", "--recipe fast", "recipe"),
         ("agkn", "--target NONE", "NONE"),
         ("agkn", "--jobs 0", "--jobs"),

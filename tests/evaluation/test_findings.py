@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.leak import market_r2
+from tapecast.errors import InputError
 from tapecast.evaluation.evaluate import evaluate
 from tapecast.evaluation.findings import findings, still_falling
 from tapecast.evaluation.metrics import compute_metrics
@@ -100,6 +101,17 @@ def test_rows_that_trained_unequally_or_hardly_at_all_settle_nothing(baseline):
     assert judged(baseline, skills, steps=dict.fromkeys(skills, 30))[1] == ["inconclusive"] * 2
 
 
+def test_a_reference_that_needs_few_steps_is_not_called_unfinished(baseline):
+    rows, _ = judged(baseline, {"agkn": 0.1, "crossflow": 0.0}, steps={"crossflow": 100})
+    assert rows["crossflow"]["finding"] == "ahead"
+
+
+@pytest.mark.parametrize("fewest", [{"Ridge": 2}, {"ridge": 101}])
+def test_further_seeds_are_for_a_chosen_model_and_within_the_limit(fewest):
+    with pytest.raises(InputError, match="seeds"):
+        evaluate(simulate_bars(stocks=1, days=60).market, "ridge", fewest_seeds=fewest)
+
+
 def test_an_added_row_changes_no_claims_test(baseline):
     skills = {"agkn": 0.1, "a": 0.08, "b": 0.09}
     plain, wider = (judged(baseline, rows)[0]["a"]["lead"] for rows in (skills, skills | {"c": 0.1}))
@@ -120,7 +132,7 @@ def test_a_lead_that_rests_on_a_lucky_seed_is_within_noise(baseline):
     assert [judged(baseline, skills)[1][0] for skills in (steady, lucky)] == ["held", "within noise"]
 
 
-def test_a_seed_that_blows_up_does_not_hide_that_every_seed_loses(baseline):
+def test_seeds_that_all_lose_by_far_are_behind_however_widely_they_differ(baseline):
     skills = {"agkn": -5, "agkn#2": -6, "agkn#3": -8, "agkn#4": -10, "agkn#5": -40, "a": 0.0, "a#2": 0.0}
     assert judged(baseline, skills)[1][0] == "failed"
 

@@ -71,8 +71,7 @@ def evaluate(
     """
     check_workers(jobs, cluster)
     market, names = data if isinstance(data, StoredMarket) else as_market(data), model_names(models)
-    if not 1 <= seeds <= MAX_SEEDS:
-        raise InputError(f"--seeds must be from 1 to {MAX_SEEDS}, not {seeds}.")
+    repeats = _seeds_of(names, seed, seeds, fewest_seeds or {})
     splits = folds(market, test_from, test_to, train_days, refit_every)
     sample = market if isinstance(market, Market) else market.steps(splits[0].train, splits[0].test)
     shared = {
@@ -95,7 +94,6 @@ def evaluate(
             "Widen the test period."
         )
 
-    repeats = {name: range(seed, seed + max(seeds, (fewest_seeds or {}).get(name, 1))) for name in names}
     todo = [job for name in names for job in _jobs(market, plans[name], options[name], splits, repeats[name])]
     data_digest = fingerprint(market)
     with work_folder(None) if resume is None else nullcontext(Path(resume).resolve()) as work:
@@ -144,6 +142,15 @@ def model_names(models: str | Sequence[str]) -> list[str]:
         name.strip().lower() for name in ",".join([models] if isinstance(models, str) else models).split(",")
     ]
     return list(dict.fromkeys([NO_CHANGE, *filter(None, names)]))
+
+
+def _seeds_of(names: list[str], seed: int, seeds: int, fewest: Mapping[str, int]) -> dict[str, range]:
+    if unknown := fewest.keys() - names:
+        raise InputError(f"fewest_seeds names {min(unknown)}, which is not among {', '.join(names)}.")
+    for count in (seeds, *fewest.values()):
+        if not 1 <= count <= MAX_SEEDS:
+            raise InputError(f"--seeds must be from 1 to {MAX_SEEDS}, not {count}.")
+    return {name: range(seed, seed + max(seeds, fewest.get(name, 1))) for name in names}
 
 
 def _has_outcomes(market: Source, plan: Fitted, train: int, first: int, stop: int) -> bool:

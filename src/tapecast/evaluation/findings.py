@@ -10,7 +10,7 @@ from scipy import stats
 from tapecast.evaluation.evaluate import UNSEEDED
 from tapecast.evaluation.grid import rows_of, scored_rows
 from tapecast.evaluation.outcomes import Outcomes
-from tapecast.evaluation.papers import Claim, Paper
+from tapecast.evaluation.papers import REFERENCES, Claim, Paper
 from tapecast.evaluation.run import Run
 from tapecast.evaluation.significance import LEVEL, Blocks, Comparison, correct_for_many
 from tapecast.evaluation.verdict import Score
@@ -46,14 +46,15 @@ def findings(paper: Paper, run: Run) -> dict[str, Any]:
 def still_falling(curve: Sequence[Mapping[str, float]]) -> bool:
     """Whether the last checks lowered the best validation loss by a notable share of its whole fall."""
     losses = [check["validation_loss"] for check in curve]
-    if len(losses) <= LAST_CHECKS or curve[-1]["step"] < FEWEST_STEPS:
+    if len(losses) <= LAST_CHECKS:
         return True
     return min(losses[:-LAST_CHECKS]) - min(losses) > LATE_SHARE * (losses[0] - min(losses))
 
 
 def _row(paper: Paper, score: Score, fits: Sequence[Mapping[str, Any]]) -> Row:
     curves = [fit["curve"] for fit in fits if fit["model"] in score["by_seed"] and fit["curve"]]
-    falling = sum(map(still_falling, curves))
+    fewest = 0 if score["model"] in REFERENCES else FEWEST_STEPS
+    falling = sum(still_falling(curve) or curve[-1]["step"] < fewest for curve in curves)
     row: Row = {
         "steps": max((curve[-1]["step"] for curve in curves), default=None),
         "still_falling": bool(falling) and 2 * falling >= len(curves),
@@ -115,7 +116,7 @@ def _leads(paper: Paper, run: Run, scores: Mapping[str, Score]) -> dict[str, Com
 def _lead(leader: Array, rival: Array, scale: Array, blocks: Blocks, *, seeded: bool) -> Comparison:
     """From squared errors `[seed, step, stock]`, allowing for the luck of the test days and of the seeds.
 
-    The test is on logarithms. Otherwise one seed that blows up would hide that all the others lose too.
+    The test is on logarithms, where a seed that blows up widens the interval far less.
     A seeded rival with one seed is taken to vary as much as the leader does.
     """
     losses = [(errors.sum(1) / scale.sum(0)).mean(1) for errors in (leader, rival)]  # per seed

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from tapecast.features.labels import Horizon, horizon_steps
 from tapecast.forecaster import Symbols, as_market, symbol_list
 from tapecast.market.market import Market
 from tapecast.models.registry import KIND_NAMES, find, resolve, share_out
-from tapecast.models.settings import NetworkSettings, Settings
+from tapecast.models.settings import NetworkSettings
 
 # Their spread shows how much of a lead may be luck, even when the other rows have one seed.
 LEADER_SEEDS = 5
@@ -51,7 +52,7 @@ def study(
     names = list(dict.fromkeys([*model_names(REFERENCES), *declared.networks, *model_names(models)]))
     rows = _row_settings(declared, names, recipe, settings or {})
     leader = resolve(declared.model, market.kind, recipe, rows[declared.model])
-    _check_claims_stand(declared, leader)
+    _check_claims_stand(declared, rows, recipe)
     if isinstance(leader, NetworkSettings) and market.kind == "bars":
         first = folds(market, *map(options.get, ("test_from", "test_to", "train_days", "refit_every")))[0]
         training = market.steps(first.train, first.test)
@@ -92,13 +93,15 @@ def _row_settings(
     return {name: shares.get(name, {}) | own[name] for name in names}
 
 
-def _check_claims_stand(paper: Paper, leader: Settings) -> None:
-    """The claims are about the paper's model with all its parts."""
-    published = [resolve(paper.model, paper.kind, recipe, {}) for recipe in ("default", "paper")]
-    for key in sorted({key for name in paper.networks for key in find(name)[1]}):
-        if getattr(leader, key) not in [getattr(settings, key) for settings in published]:
+def _check_claims_stand(paper: Paper, rows: Mapping[str, Mapping[str, Any]], recipe: str) -> None:
+    """The claims set the paper's model, with all its parts, against rows that differ in one."""
+    own = [name for name in paper.networks if find(name)[0].name == paper.model]
+    varied = sorted({key for name in own for key in find(name)[1]})
+    for name, key in product(own, varied):
+        published = [getattr(resolve(name, paper.kind, one, {}), key) for one in ("default", "paper")]
+        if getattr(resolve(name, paper.kind, recipe, rows[name]), key) not in published:
             raise InputError(
-                f"The study's own rows vary {key}, so it cannot be set for {paper.model}. "
+                f"The study's own rows vary {key}, so it cannot be set for {name}. "
                 "Try another value with `tapecast evaluate`."
             )
 

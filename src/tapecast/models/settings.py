@@ -75,7 +75,7 @@ class NetworkSettings(FitSettings):
     learning_rate: Rate = 0.005
     """The peak or the first rate."""
     schedule: Literal["one-cycle", "decay", "constant", "averaged"] = "one-cycle"
-    """decay: times 0.9 per epoch; averaged: constant, and a check takes the mean weights since the last."""
+    """decay: times 0.9 per epoch; averaged: level after a warm-up, and checks take the mean weights."""
     optimiser: Literal["adamw", "adam"] = "adamw"
     """adam adds the weight decay to the gradient; adamw applies it apart, and clips gradients to norm 1."""
     weight_decay: Penalty = 0.2
