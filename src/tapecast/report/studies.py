@@ -100,6 +100,8 @@ def _cells(paper: Paper, name: str, row: Mapping[str, Any], brief: bool) -> Row:
 
 
 def _spread_out(mean: float | None, spread: float | None, style: str) -> str:
+    if style.endswith("g") and (mean or 0) >= 1000:  # a row that blew up reads better without exponents
+        style = ",.0f"
     return number(mean, style) + ("" if spread is None else f" ± {spread:{style.replace('5g', '3g')}}")
 
 
