@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -97,13 +96,15 @@ def _check_claims_stand(paper: Paper, rows: Mapping[str, Mapping[str, Any]], rec
     """The claims set the paper's model, with all its parts, against rows that differ in one."""
     own = [name for name in paper.networks if find(name)[0].name == paper.model]
     varied = sorted({key for name in own for key in find(name)[1]})
-    for name, key in product(own, varied):
-        published = [getattr(resolve(name, paper.kind, one, {}), key) for one in ("default", "paper")]
-        if getattr(resolve(name, paper.kind, recipe, rows[name]), key) not in published:
-            raise InputError(
-                f"The study's own rows vary {key}, so it cannot be set for {name}. "
-                "Try another value with `tapecast evaluate`."
-            )
+    for name in own:
+        chosen = resolve(name, paper.kind, recipe, rows[name])
+        published = [resolve(name, paper.kind, one, {}) for one in ("default", "paper")]
+        for key in varied:
+            if getattr(chosen, key) not in [getattr(settings, key) for settings in published]:
+                raise InputError(
+                    f"The study's own rows vary {key}, so it cannot be set for {name}. "
+                    "Try another value with `tapecast evaluate`."
+                )
 
 
 def _matching_batch(leader: NetworkSettings, training: Market, targets: list[str], index: list[str]) -> int:

@@ -98,8 +98,8 @@ def train(
             _add_to_mean(mean, network.state_dict(), len(losses))
         if (step + 1) * CHECKS // steps == step * CHECKS // steps:
             continue
-        latest = copy.deepcopy(network.state_dict())
         if mean:
+            latest = copy.deepcopy(network.state_dict())
             network.load_state_dict(mean)
             # Batch normalisation's statistics belong to the weights that made them.
             again = islice(_shuffled_batches(training, np.random.default_rng([seed, step])), _NORM_BATCHES)
@@ -123,7 +123,8 @@ def train(
             kept = copy.deepcopy(network.state_dict())
         if len(curve) - 1 - best_check == settings.patience:
             break
-        network.load_state_dict(latest)
+        if mean:
+            network.load_state_dict(latest)
     network.load_state_dict(kept)
     network.eval()
     return curve
