@@ -30,12 +30,12 @@ from benchmarks.ceemdan import LENGTH, Row, at_least, figure, rust
 from tapecast import Forecaster, Market, read, simulate_bars, simulate_books
 from tapecast.live.engines import EngineName, engine_of
 from tapecast.live.export import export
-from tapecast.live.graphs import example_arguments
 from tapecast.live.lines import serve
 from tapecast.live.stream import Stream
 from tapecast.market.market import Array
 from tapecast.models.registry import MODELS, settings_class
-from tapecast.training.networks import NetworkLearner
+from tapecast.models.torch.estimator import NetworkLearner
+from tapecast.models.torch.onnx import example_arguments
 
 STOCKS = 10
 TICKS = 1000

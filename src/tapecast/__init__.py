@@ -7,11 +7,11 @@ from tapecast.errors import InputError
 
 if TYPE_CHECKING:
     from tapecast import decompose, progress
-    from tapecast.evaluation.audit import audit
     from tapecast.evaluation.backtest import backtest
-    from tapecast.evaluation.evaluate import evaluate
     from tapecast.evaluation.run import Run
-    from tapecast.evaluation.study import study
+    from tapecast.experiments.audit import audit
+    from tapecast.experiments.evaluate import evaluate
+    from tapecast.experiments.study import study
     from tapecast.forecaster import Forecaster
     from tapecast.market import Market, read
     from tapecast.market.simulator import simulate_bars, simulate_books
@@ -41,14 +41,14 @@ _HOMES = {
     "Forecaster": "forecaster",
     "Market": "market",
     "Run": "evaluation.run",
-    "audit": "evaluation.audit",
+    "audit": "experiments.audit",
     "backtest": "evaluation.backtest",
-    "evaluate": "evaluation.evaluate",
+    "evaluate": "experiments.evaluate",
     "read": "market",
     "register": "models.custom",
     "simulate_bars": "market.simulator",
     "simulate_books": "market.simulator",
-    "study": "evaluation.study",
+    "study": "experiments.study",
     "write_report": "report",
 }
 

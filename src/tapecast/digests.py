@@ -43,7 +43,7 @@ def versions() -> dict[str, str]:
 
 
 @cache
-def code_digest(*patterns: str) -> str:
-    """The versions, and these source files of tapecast, since an install from git keeps its version."""
-    files = [file for pattern in patterns for file in sorted(Path(__file__).parent.glob(pattern))]
-    return digest([versions(), *(file.read_text("utf-8") for file in files)])
+def code_digest() -> str:
+    """The versions, and all of tapecast's source, since an install from git keeps its version."""
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return digest([versions(), *(file.read_bytes() for file in files)])

@@ -25,12 +25,12 @@ from tapecast.market.durations import format_duration
 from tapecast.market.market import Array, last_true
 from tapecast.models.registry import DEFAULT_MODEL, KIND_NAMES, find, resolve
 from tapecast.models.settings import FitSettings
-from tapecast.training import saving
-from tapecast.training.devices import fixed_threads, torch_device
-from tapecast.training.fitted import Fitted
-from tapecast.training.fitting import fit
-from tapecast.training.networks import NetworkLearner
-from tapecast.training.predictor import Predictor, first_step_needed
+from tapecast.models.torch.devices import fixed_threads, torch_device
+from tapecast.models.torch.estimator import NetworkLearner
+from tapecast.pipeline import storage
+from tapecast.pipeline.fitting import fit
+from tapecast.pipeline.model import Fitted
+from tapecast.pipeline.predictor import Predictor, first_step_needed
 
 _SETTLED_BARS = 60
 
@@ -186,11 +186,11 @@ class Forecaster:
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         options = {"recipe": self.recipe, "interval": float(self.interval), "seed": int(self.seed)}
-        saving.save(self.fitted, options, Path(folder), overwrite=overwrite)
+        storage.save(self.fitted, options, Path(folder), overwrite=overwrite)
 
     @classmethod
     def load(cls, folder: str | Path, *, device: str = "auto") -> Self:
-        fitted, options = saving.load(Path(folder), torch_device(device))
+        fitted, options = storage.load(Path(folder), torch_device(device))
         forecaster = cls(
             fitted.name,
             fitted.horizons,

@@ -13,7 +13,7 @@ _CHANGES = ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.utime")
 def run_until_killed(arguments, folder, change):
     """Whether the command was killed, just before its n-th change in the folder, rather than succeeding."""
     context = multiprocessing.get_context("forkserver")  # Polars does not survive a plain fork
-    context.set_forkserver_preload(["tapecast.evaluation.evaluate", "tapecast.report", "torch._dynamo"])
+    context.set_forkserver_preload(["tapecast.experiments.evaluate", "tapecast.report", "torch._dynamo"])
     process = context.Process(target=_run, args=(list(map(str, arguments)), str(folder), change))
     process.start()
     process.join()

@@ -11,11 +11,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from tapecast import Forecaster, InputError, Run, evaluate, read
-from tapecast.evaluation import dispatch
+from tapecast.experiments import dispatch
 from tapecast.models.registry import MODELS
 from tapecast.outputs import check_folder, new_folder, work_folder, write_parquet
 from tests.cli.kills import run_until_killed
-from tests.evaluation.own_models import FRAGILE
+from tests.experiments.own_models import FRAGILE
 
 RIDGE = ("--model", "ridge", "--set", "members=1", "--refit-every", "30")  # three folds, so six jobs
 

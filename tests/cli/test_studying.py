@@ -167,7 +167,7 @@ def test_python_gives_the_study_that_the_command_does_from_a_file_with_its_own_d
 
 
 def test_an_interrupted_study_goes_on_from_its_finished_fits(files, tmp_path, monkeypatch):
-    from tapecast.training import networks
+    from tapecast.models.torch import estimator as networks
 
     trained, train = [], networks.train
 

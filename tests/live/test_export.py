@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from tapecast import InputError, read
-from tapecast.live import graphs
 from tapecast.live.export import export
 from tapecast.live.stream import Stream
+from tapecast.models.torch import onnx as graphs
 from tests.live.tiny import EVERY_NETWORK, fitted_model, tables
 
 

@@ -8,11 +8,11 @@ from torch.testing import assert_close
 
 from tapecast import Forecaster, decompose
 from tapecast.market.simulator import simulate_books
-from tapecast.models.agkn import StockAxis
 from tapecast.models.base import Shape
-from tapecast.models.fdg_trans import LastStepEncoder
-from tapecast.models.layers import AttentiveBiLSTM, KernelLayer
 from tapecast.models.registry import find, resolve
+from tapecast.models.torch.networks.agkn import StockAxis
+from tapecast.models.torch.networks.fdg_trans import LastStepEncoder
+from tapecast.models.torch.networks.layers import AttentiveBiLSTM, KernelLayer
 
 WINDOW, INPUTS, CONSTANTS, STOCKS = 12, 6, 2, 3
 PARTS = {"fdg-trans": {nn.LSTM, nn.GRU, LastStepEncoder}, "agkn": {KernelLayer, StockAxis, AttentiveBiLSTM}}

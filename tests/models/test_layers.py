@@ -13,11 +13,11 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from tapecast.models.base import Shape
-from tapecast.models.deeplob import LadderConvolutions
-from tapecast.models.fdg_trans import LastStepEncoder
-from tapecast.models.layers import AttentiveBiLSTM, KernelLayer
 from tapecast.models.registry import find, resolve
-from tapecast.models.tlob import AxisAttention, BilinearNorm
+from tapecast.models.torch.networks.deeplob import LadderConvolutions
+from tapecast.models.torch.networks.fdg_trans import LastStepEncoder
+from tapecast.models.torch.networks.layers import AttentiveBiLSTM, KernelLayer
+from tapecast.models.torch.networks.tlob import AxisAttention, BilinearNorm
 
 SIZES = st.integers(1, 5)
 

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from tapecast.models import recurrences
-from tapecast.models.recurrent import GRU, LSTM
-from tapecast.training.devices import fixed_threads
+from tapecast.models.torch.devices import fixed_threads
+from tapecast.models.torch.networks import recurrences
+from tapecast.models.torch.networks.recurrent import GRU, LSTM
 
 LAYERS = [(LSTM, nn.LSTM), (GRU, nn.GRU)]
 

@@ -33,7 +33,7 @@ def audit(
     as_json: options.Json = False,
 ) -> None:
     """Look for look-ahead: change the later rows, read and fit again, and compare. Exits 1 on a leak."""
-    from tapecast.evaluation.audit import audit
+    from tapecast.experiments.audit import audit
     from tapecast.market import read
     from tapecast.models.registry import share_out
 

@@ -51,7 +51,7 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Compare models on days that they have not seen, beside no-change."""
-    from tapecast.evaluation.evaluate import evaluate
+    from tapecast.experiments.evaluate import evaluate
 
     settings = options.settings(config, changes)
     with working_on(out, overwrite=overwrite) as work:
@@ -96,8 +96,8 @@ def demo(
     as_json: options.Json = False,
 ) -> None:
     """Run both papers' models and crossflow on simulated markets with a planted signal."""
-    from tapecast.evaluation.evaluate import evaluate
     from tapecast.evaluation.run import RUN_MARKER
+    from tapecast.experiments.evaluate import evaluate
     from tapecast.market.simulator import INDEX, simulate_bars, simulate_books
 
     for folder in (out, out / "bars"):

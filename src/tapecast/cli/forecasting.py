@@ -47,10 +47,10 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Fit a model on the data, up to its last row, and save it."""
-    from tapecast.evaluation.splits import last_days
+    from tapecast.experiments.splits import last_days
     from tapecast.forecaster import Forecaster
     from tapecast.models.registry import share_out
-    from tapecast.training.saving import MODEL_MARKER
+    from tapecast.pipeline.storage import MODEL_MARKER
 
     check_folder(out, MODEL_MARKER, overwrite=overwrite)
     name, settings = model.strip().lower(), options.settings(config, changes)

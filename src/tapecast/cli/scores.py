@@ -23,8 +23,8 @@ COLUMNS = {
 
 def print_scores(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
     """Print a leaderboard per horizon, R² per stock where stocks are few, and last the verdict."""
-    from tapecast.evaluation.grid import NO_CHANGE
     from tapecast.evaluation.leaderboard import leaderboard, number, ranked_scores
+    from tapecast.evaluation.panel import NO_CHANGE
     from tapecast.evaluation.verdict import horizon_label
 
     console = Console(highlight=False)

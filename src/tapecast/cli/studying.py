@@ -51,7 +51,7 @@ def study(
     as_json: options.Json = False,
 ) -> None:
     """Run a paper's whole experiment on your data, and see which of its claims hold."""
-    from tapecast.evaluation.study import find_paper, study
+    from tapecast.experiments.study import find_paper, study
 
     find_paper(paper)
     settings = options.settings(config, changes)

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from tapecast.errors import InputError
-from tapecast.evaluation.grid import NO_CHANGE, Table, collected, distinct, scored_rows
 from tapecast.evaluation.outcomes import figures, mean_of_known
+from tapecast.evaluation.panel import NO_CHANGE, Table, collected, distinct, scored_rows
 from tapecast.evaluation.scoring import Scoring, Share
 from tapecast.evaluation.significance import Blocks, Comparison, correct_for_many
 from tapecast.evaluation.verdict import Score, reach_verdict

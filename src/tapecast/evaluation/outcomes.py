@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from scipy.stats import rankdata
 
-from tapecast.evaluation.grid import Grid, Table, limit_locks, shifted
+from tapecast.evaluation.panel import Grid, Table, limit_locks, shifted
 from tapecast.market.market import Array
 
 BASIS_POINTS = 1e4

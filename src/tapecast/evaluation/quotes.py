@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from tapecast.evaluation.jobs import part_bounds
-from tapecast.market.store import Source
+from tapecast.market.store import Source, part_bounds
 
 
 def quote_parts(market: Source, first: int, stop: int) -> Iterator[pl.DataFrame]:

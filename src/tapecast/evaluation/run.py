@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from tapecast.errors import InputError
-from tapecast.evaluation.grid import Table
+from tapecast.evaluation.panel import Table
 from tapecast.outputs import new_folder, write_parquet
 
 RUN_FORMAT = 1

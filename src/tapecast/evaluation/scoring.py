@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tapecast.evaluation.grid import NO_CHANGE, Grid, Table, collected, scored_rows
 from tapecast.evaluation.outcomes import STRONGEST_SHARE, Outcomes
+from tapecast.evaluation.panel import NO_CHANGE, Grid, Table, collected, scored_rows
 from tapecast.evaluation.significance import Blocks, Comparison
 from tapecast.market.market import Array
 

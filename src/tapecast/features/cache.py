@@ -22,7 +22,6 @@ from tapecast.market.market import Array
 _DEFAULT_GB = 10
 _ENTRY = re.compile(r"[0-9a-f]{64}(-[0-9a-f]{32})?\.array")  # with the middle part while it is written
 _CHECKSUM_BYTES = 4
-_CODE = ("decompose/*.py", "features/*.py", "market/market.py")
 
 
 def folder() -> Path:
@@ -59,7 +58,7 @@ def cached(causes: Iterable[Any], shape: tuple[int, ...], dtype: Any, make: Call
     """What `make` returns, from the disk if it was made before. `causes` are all that it depends on."""
     if np.prod(shape) * np.dtype(dtype).itemsize + _CHECKSUM_BYTES > capacity():
         return make()
-    key = digest([code_digest(*_CODE), shape, np.dtype(dtype), *causes])
+    key = digest([code_digest(), shape, np.dtype(dtype), *causes])
     path = folder() / f"{key}.array"
     with suppress(OSError, ValueError):
         content, checksum = _mapped(path)

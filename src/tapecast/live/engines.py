@@ -7,10 +7,10 @@ from typing import Literal
 import torch
 
 from tapecast.errors import InputError
-from tapecast.live.graphs import example_arguments, onnx_engine, onnx_graph
 from tapecast.market.market import Array
-from tapecast.training.ensemble import Engine, torch_engine
-from tapecast.training.networks import NetworkLearner
+from tapecast.models.torch.ensemble import Engine, torch_engine
+from tapecast.models.torch.estimator import NetworkLearner
+from tapecast.models.torch.onnx import example_arguments, onnx_engine, onnx_graph
 
 EngineName = Literal["onnx", "torch"]
 

@@ -6,10 +6,10 @@ from typing import Any
 from urllib.parse import quote
 
 from tapecast.errors import InputError
-from tapecast.live.graphs import onnx_graph
+from tapecast.models.torch.estimator import NetworkLearner
+from tapecast.models.torch.onnx import onnx_graph
 from tapecast.outputs import check_file, new_file
-from tapecast.training.fitted import Fitted
-from tapecast.training.networks import NetworkLearner
+from tapecast.pipeline.model import Fitted
 
 
 def export(fitted: Fitted, path: str | Path, *, overwrite: bool = False) -> list[Path]:

@@ -16,10 +16,10 @@ from tapecast.live.rows import parse_row, parse_symbol, parse_time
 from tapecast.market.durations import format_duration
 from tapecast.market.market import LEVEL_FIELDS, Market
 from tapecast.models.registry import KIND_NAMES
-from tapecast.training.devices import fixed_threads
-from tapecast.training.fitted import Fitted
-from tapecast.training.networks import NetworkLearner
-from tapecast.training.predictor import Predictor, first_step_needed
+from tapecast.models.torch.devices import fixed_threads
+from tapecast.models.torch.estimator import NetworkLearner
+from tapecast.pipeline.model import Fitted
+from tapecast.pipeline.predictor import Predictor, first_step_needed
 
 
 class Forecast(TypedDict):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -126,3 +127,14 @@ def _arrays(market: Market) -> dict[str, Array]:
     if market.carried is None:
         arrays["carried"] = np.zeros_like(market.present)
     return arrays
+
+
+def part_bounds(market: Source, first: int, stop: int) -> list[tuple[int, int]]:
+    """These steps in parts. Books are cut where a day opens after a break, which nothing reaches across."""
+    cuts = [first]
+    if market.kind == "book":
+        days, after = market.days[first:stop], first + 1
+        for step in after + np.flatnonzero((days[1:] != days[:-1]) & market.starts[after:stop]):
+            if (step - cuts[-1]) * len(market.symbols) >= _PIECE_ROWS:
+                cuts.append(int(step))
+    return list(pairwise([*cuts, stop]))

@@ -8,19 +8,19 @@ from pydantic import ValidationError
 
 from tapecast.errors import InputError
 from tapecast.market.market import Kind
-from tapecast.models.a_bilstm import A_BILSTM
-from tapecast.models.agkn import AGKN_MODEL
 from tapecast.models.base import Model
 from tapecast.models.baselines import LIGHTGBM, NO_CHANGE, RIDGE
-from tapecast.models.crossflow import CROSSFLOW
-from tapecast.models.deepatt import DEEPATT
-from tapecast.models.deeplob import DEEPLOB
-from tapecast.models.fdg_trans import FDG_TRANS
-from tapecast.models.kervolution import KERVOLUTION
-from tapecast.models.lstnet import LSTNET
-from tapecast.models.mhf import MHF_MODEL
 from tapecast.models.settings import Settings
-from tapecast.models.tlob import TLOB_MODEL
+from tapecast.models.torch.networks.a_bilstm import A_BILSTM
+from tapecast.models.torch.networks.agkn import AGKN_MODEL
+from tapecast.models.torch.networks.crossflow import CROSSFLOW
+from tapecast.models.torch.networks.deepatt import DEEPATT
+from tapecast.models.torch.networks.deeplob import DEEPLOB
+from tapecast.models.torch.networks.fdg_trans import FDG_TRANS
+from tapecast.models.torch.networks.kervolution import KERVOLUTION
+from tapecast.models.torch.networks.lstnet import LSTNET
+from tapecast.models.torch.networks.mhf import MHF_MODEL
+from tapecast.models.torch.networks.tlob import TLOB_MODEL
 
 MODELS = {
     model.name: model

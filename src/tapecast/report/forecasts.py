@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from tapecast.evaluation.grid import collected
 from tapecast.evaluation.outcomes import BASIS_POINTS
-from tapecast.report.focus import Focus
+from tapecast.evaluation.panel import collected
+from tapecast.report.context import Focus
 from tapecast.report.parts import Chart, Section
 from tapecast.report.style import GREY, INK, MAX_POINTS, PALETTE, add_line, labels, new_figure
 

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from tapecast.decompose import ceemdan
-from tapecast.evaluation.grid import collected
-from tapecast.report.focus import Focus
+from tapecast.evaluation.panel import collected
+from tapecast.report.context import Focus
 from tapecast.report.parts import Chart, Section
 from tapecast.report.style import GREY, INK, PALETTE, add_line, evenly, new_figure
 

@@ -12,13 +12,13 @@ from jinja2 import Environment, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from tapecast.evaluation.backtest import Backtest, backtest
-from tapecast.evaluation.grid import distinct
 from tapecast.evaluation.leaderboard import MISSING, interval
+from tapecast.evaluation.panel import distinct
 from tapecast.evaluation.run import Run
 from tapecast.evaluation.verdict import horizon_label
 from tapecast.market.market import DAY_MS
 from tapecast.outputs import check_file, new_file
-from tapecast.report.focus import Focus
+from tapecast.report.context import Focus
 from tapecast.report.forecasts import forecast_section
 from tapecast.report.internals import internals_section
 from tapecast.report.parts import Chart, Section

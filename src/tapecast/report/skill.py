@@ -6,7 +6,7 @@ import polars as pl
 from tapecast.evaluation.leaderboard import interval, leaderboard, number, ranked_scores
 from tapecast.evaluation.verdict import horizon_label
 from tapecast.market.market import DAY_MS
-from tapecast.report.focus import Focus
+from tapecast.report.context import Focus
 from tapecast.report.parts import Chart, Section, Table
 from tapecast.report.style import add_line, new_figure
 

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from tapecast.decompose import ceemdan
-from tapecast.evaluation.grid import NO_CHANGE
 from tapecast.evaluation.leaderboard import MISSING, Row, interval, number
+from tapecast.evaluation.panel import NO_CHANGE
 from tapecast.evaluation.papers import PAPERS, REFERENCES, Paper
 from tapecast.evaluation.run import Run
 from tapecast.report.parts import Chart, Section, Table

@@ -8,7 +8,7 @@ import numpy as np
 
 from tapecast.evaluation.backtest.ledger import Fill, buy_and_hold
 from tapecast.evaluation.backtest.rules import Rules
-from tapecast.evaluation.grid import Grid, Table, carried_forward
+from tapecast.evaluation.panel import Grid, Table, carried_forward
 from tapecast.market.market import Array
 
 BUY, SELL = 1, -1

@@ -13,7 +13,7 @@ from tapecast.evaluation.backtest.bars import BarTrader
 from tapecast.evaluation.backtest.books import BookTrader
 from tapecast.evaluation.backtest.ledger import TRADING_DAYS, Fill, Ledger, Periods, performance
 from tapecast.evaluation.backtest.rules import RULES, Rules, choose_rules
-from tapecast.evaluation.grid import NO_CHANGE, Grid, calendar, distinct, rows_of
+from tapecast.evaluation.panel import NO_CHANGE, Grid, calendar, distinct, rows_of
 from tapecast.evaluation.run import Run
 from tapecast.market.market import Array
 

@@ -1,0 +1,1 @@
+"""Walk-forward evaluation, the audit and the papers' studies, run as jobs."""

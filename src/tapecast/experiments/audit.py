@@ -1,0 +1,203 @@
+"""Check for look-ahead: change what follows a time, read and fit again, and compare the earlier forecasts."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import product
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tapecast import progress
+from tapecast.errors import InputError
+from tapecast.experiments.splits import Day, folds
+from tapecast.features.labels import forecastable
+from tapecast.forecaster import Forecaster
+from tapecast.market.market import Market
+from tapecast.market.notes import Notes
+from tapecast.market.reading import Request
+from tapecast.models.registry import DEFAULT_MODEL, settings_class
+
+# Given a market and the first time to forecast, returns `symbol, timestamp, forecast` and perhaps `horizon`.
+FitAndForecast = Callable[[Market, datetime], Any]
+
+MAX_CUTS = 100
+_SHORT_FIT = {"steps": 20, "members": 1, "rounds": 20}
+_BOOK_DAYS = 2  # of training in a short fit
+_REACH = 400  # random cuts fall within this many steps of the first forecast
+_TOLERANCE = 1e-4  # of the forecasts' own size: single precision sums differ by far less
+_KEY = ["timestamp", "symbol", "horizon"]
+
+
+@dataclass(frozen=True)
+class Leak:
+    """The first forecast that changed. `None` stands for a forecast that was not made."""
+
+    symbol: str
+    timestamp: datetime
+    horizon: int | None
+    before: float | None
+    after: float | None
+    cut: datetime
+    change: str  # what was done to the rows after the cut: "removed" or "scrambled"
+
+
+@dataclass(frozen=True)
+class Audit:
+    cuts: list[datetime]
+    compared: int  # forecasts, over all cuts and changes
+    leak: Leak | None
+
+    @property
+    def passed(self) -> bool:
+        return self.leak is None
+
+    def __str__(self) -> str:
+        if (leak := self.leak) is None:
+            return (
+                f"No look-ahead found: {self.compared:,} forecasts stayed the same when the rows after "
+                f"each of {len(self.cuts)} times were removed or scrambled."
+            )
+        before, after = ("none" if value is None else f"{value:.6g}" for value in (leak.before, leak.after))
+        return (
+            f"Look-ahead: the forecast for {leak.symbol} at {leak.timestamp} went from {before} to {after} "
+            f"when the rows after {leak.cut} were {leak.change}."
+        )
+
+
+def audit(
+    data: Any,
+    model: str | FitAndForecast = DEFAULT_MODEL,
+    *,
+    cuts: int = 3,
+    test_from: Day = None,
+    seed: int = 0,
+    reading: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Audit:
+    """Audit a model by name, with a short fit, or a function `(market, first_time) -> forecasts`.
+
+    `data` is a `Market` or anything that `tapecast.read` takes, and `reading` holds that function's options.
+    Files are cut before they are cleaned, adjusted and put on a clock. `options` go to the `Forecaster`.
+    """
+    if not 1 <= cuts <= MAX_CUTS:
+        raise InputError(f"--cuts must be from 1 to {MAX_CUTS}, not {cuts}.")
+    if seed < 0:
+        raise InputError(f"--seed cannot be negative, as {seed} is.")
+    request = Request(data.to_polars() if isinstance(data, Market) else data, **(reading or {}))
+    rows, files = pl.concat(list(request.tables()), how="diagonal"), request.notes.files
+
+    def market_of(table: pl.DataFrame) -> Market:
+        request.notes = Notes()
+        request.notes.files.extend(files)
+        return request.market([table])
+
+    market, rng = market_of(rows), np.random.default_rng(seed)
+    first = folds(market, test_from, None, None, None)[0].test
+    times = _cut_times(market, first, cuts, rng)
+    forecast = _short_fit(model, market, times[-1], seed, options) if isinstance(model, str) else model
+    start = market.times[first].item()
+    whole = _table(forecast(market, start))
+    if _first_change(whole, _table(forecast(market_of(rows), start)), times[-1]):
+        raise InputError(
+            "The forecasts differ between two runs on the same data. Fix every random seed first."
+        )
+
+    compared = 0
+    for cut, change in progress.track(list(product(times, ("removed", "scrambled"))), "Auditing"):
+        changed = (
+            rows.filter(pl.col("timestamp") <= cut) if change == "removed" else _scrambled(rows, cut, rng)
+        )
+        altered = market_of(changed)
+        # Steps in a silence at the very end exist only once a later row arrives.
+        until = min(cut, altered.times[-1].item())
+        if until < start:
+            continue
+        compared += len(whole.filter(pl.col("timestamp") <= until))
+        if found := _first_change(whole, _table(forecast(altered, start)), until):
+            return Audit(times, compared, Leak(**found, cut=cut, change=change))
+    if not compared:
+        raise InputError(f"There is no forecast up to {times[-1]}, so nothing could be compared.")
+    return Audit(times, compared, None)
+
+
+def _cut_times(market: Market, first: int, count: int, rng: np.random.Generator) -> list[datetime]:
+    """The first forecast, where training is nearest; the end of a gap, where a fill shows; then others."""
+    ready = first + np.flatnonzero(forecastable(market)[first:-1].any(1))
+    if not len(ready):
+        raise InputError("Too few rows: no test step has both a forecast and a later row to change.")
+    empty = np.concatenate(
+        [np.isnan(values).reshape(len(market), -1) for values in market.fields.values()], 1
+    )
+    gap_ends = ready[(empty[ready] & ~empty[ready + 1]).any(1)]
+    steps = dict.fromkeys([ready[0], *gap_ends[:1], *rng.permutation(ready[1:_REACH])])
+    return [market.times[step].item() for step in sorted(list(steps)[:count])]
+
+
+def _short_fit(
+    model: str, market: Market, until: datetime, seed: int, options: dict[str, Any]
+) -> FitAndForecast:
+    known = settings_class(model, market.kind).model_fields
+    settings = {key: value for key, value in _SHORT_FIT.items() if key in known} | dict(
+        options.pop("settings", {})
+    )
+
+    def fit_and_forecast(market: Market, start: datetime) -> pl.DataFrame:
+        first = int(np.searchsorted(market.times, np.datetime64(start)))
+        earliest = np.unique(market.days[:first])[-_BOOK_DAYS if market.kind == "book" else 0 :][0]
+        training = market.steps(int(np.searchsorted(market.days, earliest)), first)
+        forecaster = Forecaster(model, settings=settings, seed=seed, **options).fit(training)
+        wanted = (market.times >= np.datetime64(start)) & (market.times <= np.datetime64(until))
+        return forecaster.forecast_rows(market, wanted[:, None] & market.present)
+
+    return fit_and_forecast
+
+
+def _scrambled(rows: pl.DataFrame, cut: datetime, rng: np.random.Generator) -> pl.DataFrame:
+    """Each later row's prices times one random factor, and its sizes times others, so that it stays valid."""
+    later = (rows["timestamp"] > cut).to_numpy()
+
+    def factor(spread: float) -> pl.Series:
+        return pl.Series(np.where(later, np.exp(rng.normal(0, spread, len(rows))), 1.0))
+
+    prices, traded = factor(0.02), factor(0.5)
+    changes = []
+    for name, kind in rows.schema.items():
+        if kind.is_float():
+            by = {"volume": traded, "amount": traded * prices}.get(
+                name, factor(0.5) if "size" in name else prices
+            )
+            changes.append((pl.col(name) * by).cast(kind))
+    return rows.with_columns(changes)
+
+
+def _table(forecasts: Any) -> pl.DataFrame:
+    table = pl.DataFrame(forecasts)
+    if missing := {"symbol", "timestamp", "forecast"} - set(table.columns):
+        raise InputError(f"The audited function's table lacks {', '.join(sorted(missing))}.")
+    table = table.select(
+        pl.col("timestamp").cast(pl.Datetime("ms")),
+        pl.col("symbol").cast(pl.String),
+        pl.col("horizon").cast(pl.Int64)
+        if "horizon" in table.columns
+        else pl.lit(None, pl.Int64).alias("horizon"),
+        pl.col("forecast").cast(pl.Float64).fill_nan(None),
+    )
+    if table.select(_KEY).is_duplicated().any():
+        raise InputError("The audited function gave several forecasts for one symbol, timestamp and horizon.")
+    return table.drop_nulls("forecast")
+
+
+def _first_change(whole: pl.DataFrame, altered: pl.DataFrame, until: datetime) -> dict[str, Any] | None:
+    before, after = pl.col("before"), pl.col("after")
+    both = whole.rename({"forecast": "before"}).join(
+        altered.rename({"forecast": "after"}), on=_KEY, how="full", coalesce=True, nulls_equal=True
+    )
+    # A spread that no infinite or wild forecast can widen.
+    finite = whole["forecast"].filter(whole["forecast"].is_finite()).to_numpy()
+    allowed = _TOLERANCE * float(np.ptp(np.quantile(finite, [0.1, 0.9])) / 2 if len(finite) else 0.0)
+    changed = both.filter(
+        pl.col("timestamp") <= until, ((before != after) & ((before - after).abs() > allowed)).fill_null(True)
+    )
+    return changed.sort(_KEY).row(0, named=True) if len(changed) else None

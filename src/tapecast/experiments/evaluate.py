@@ -1,0 +1,193 @@
+"""Compare models out of sample."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tapecast.digests import versions
+from tapecast.errors import InputError
+from tapecast.evaluation.metrics import compute_metrics
+from tapecast.evaluation.panel import NO_CHANGE, Table, collected
+from tapecast.evaluation.quotes import quote_parts
+from tapecast.evaluation.run import Run
+from tapecast.experiments.dispatch import Failure, complete
+from tapecast.experiments.executors import check_workers
+from tapecast.experiments.jobs import Job
+from tapecast.experiments.splits import Day, Fold, folds
+from tapecast.features.labels import Horizon, forecastable, future_returns, horizon_steps
+from tapecast.forecaster import Forecaster, Symbols, as_market, symbol_list
+from tapecast.market.calendars import LATER_CLOSE
+from tapecast.market.market import Market
+from tapecast.market.store import Source, StoredMarket, fingerprint, part_bounds
+from tapecast.models.registry import DEFAULT_MODEL, find, share_out
+from tapecast.models.settings import FitSettings
+from tapecast.models.torch.devices import torch_device
+from tapecast.outputs import work_folder, write_parquet
+from tapecast.pipeline.fitting import own_model_symbols
+from tapecast.pipeline.model import Fitted
+
+MAX_SEEDS = 100
+UNSEEDED = ("no-change", "ridge")  # layouts with no randomness
+
+
+def evaluate(
+    data: Any,
+    models: str | Sequence[str] = ("ridge", DEFAULT_MODEL),
+    *,
+    horizon: Horizon = None,
+    test_from: Day = None,
+    test_to: Day = None,
+    train_days: int | None = None,
+    refit_every: int | None = None,
+    targets: Symbols = None,
+    index: Symbols = None,
+    recipe: str = "default",
+    settings: Mapping[str, Any] | None = None,
+    interval: float = 0.8,
+    seed: int = 0,
+    seeds: int = 1,
+    fewest_seeds: Mapping[str, int] | None = None,
+    device: str = "auto",
+    jobs: int = 1,
+    cluster: str | None = None,
+    resume: str | Path | None = None,
+) -> Run:
+    """Fit each model on earlier days and score it on later ones, beside no-change.
+
+    `data` is a `Market`, or anything that `tapecast.read` takes. The test days are by default the last 30%.
+    `refit_every` walks forward, fitting afresh after that many test days. A key of `settings` goes to every
+    model that has it, or as `model.key` to one. `fewest_seeds` gives the models that it names more seeds than
+    the rest. `Forecaster` describes the other options.
+
+    Fits run here, in `jobs` processes, or on the Dask scheduler at `cluster`. `resume` is a folder that keeps
+    each finished fit, for any later call with the same data, settings and code. A fit that fails is listed
+    in `Run.failures`, unless all do, which is an error. If `data` is a `StoredMarket`, the run's tables stay
+    in its folder too.
+    """
+    check_workers(jobs, cluster)
+    market, names = data if isinstance(data, StoredMarket) else as_market(data), model_names(models)
+    repeats = _seeds_of(names, seed, seeds, fewest_seeds or {})
+    splits = folds(market, test_from, test_to, train_days, refit_every)
+    sample = market if isinstance(market, Market) else market.steps(splits[0].train, splits[0].test)
+    shared = {
+        "horizon": horizon_steps(horizon, sample),
+        "targets": symbol_list(targets),
+        "index": symbol_list(index),
+        "recipe": recipe,
+        "interval": float(interval),
+        "device": torch_device(device).type,
+    }
+    changes = share_out(names, market.kind, settings or {})
+    options: dict[str, dict[str, Any]] = {name: {**shared, "settings": changes[name]} for name in names}
+    plans = {name: Forecaster(name, seed=seed, **options[name]).check(sample) for name in names}
+    plan, first, stop = plans[NO_CHANGE], splits[0].test, splits[-1].stop
+    if not any(
+        _has_outcomes(market, plan, splits[0].train, *part) for part in part_bounds(market, first, stop)
+    ):
+        raise InputError(
+            "Too few rows: no test step has its history, its outcome and, in a book, both sides. "
+            "Widen the test period."
+        )
+
+    todo = [job for name in names for job in _jobs(market, plans[name], options[name], splits, repeats[name])]
+    data_digest = fingerprint(market)
+    with work_folder(None) if resume is None else nullcontext(Path(resume).resolve()) as work:
+        results, failures = complete(todo, market, data_digest, work, jobs, cluster)
+        parts = [part for result in results for part in result.parts]
+        forecasts: Table = pl.scan_parquet(parts, glob=False, hive_partitioning=False)
+        quoted = quote_parts(market, first - 1, stop + plan.horizons[-1] + 1)
+        if isinstance(market, StoredMarket):
+            forecasts, quotes = _beside(market, [forecasts]), _beside(market, quoted)
+        else:
+            forecasts, quotes = collected(forecasts), pl.concat(quoted, how="diagonal")
+    resolved = {
+        "kind": market.kind,
+        "step_ms": market.clock.step_ms,
+        "horizons": list(plan.horizons),
+        "targets": np.array(market.symbols)[plan.is_target(market.symbols)].tolist(),
+        "market": list(plan.indices),
+        "simulated": bool(market.notes.get("simulated")),
+        "test_from": str(market.days[first]),
+        "test_to": str(market.days[stop - 1]),
+        "train_days": train_days and int(train_days),
+        "refit_every": refit_every and int(refit_every),
+        "recipe": recipe,
+        "seed": int(seed),
+        "seeds": int(seeds),
+        "interval": float(interval),
+        "models": {name: plans[name].settings.model_dump(mode="json") for name in names},
+        "versions": dict(versions()),
+        "fingerprint": data_digest,
+    }
+    details = {"reading": dict(market.notes), "fits": [result.record for result in results]}
+    metrics = compute_metrics(forecasts, quotes, resolved)
+    caveats = [warning for warning in market.notes.get("warnings", []) if warning.endswith(LATER_CLOSE)]
+    if failures:
+        caveats.append(_failure_note(failures, len(todo)))
+        metrics["failures"] = failures
+    for note in caveats:
+        metrics["verdict"]["notes"].append(note)
+        metrics["verdict"]["text"] += f" {note}"
+    return Run(forecasts, quotes, metrics, resolved, details)
+
+
+def model_names(models: str | Sequence[str]) -> list[str]:
+    """No-change, then the models asked for, each once."""
+    names = [
+        name.strip().lower() for name in ",".join([models] if isinstance(models, str) else models).split(",")
+    ]
+    return list(dict.fromkeys([NO_CHANGE, *filter(None, names)]))
+
+
+def _seeds_of(names: list[str], seed: int, seeds: int, fewest: Mapping[str, int]) -> dict[str, range]:
+    if unknown := fewest.keys() - names:
+        raise InputError(f"fewest_seeds names {min(unknown)}, which is not among {', '.join(names)}.")
+    for count in (seeds, *fewest.values()):
+        if not 1 <= count <= MAX_SEEDS:
+            raise InputError(f"--seeds must be from 1 to {MAX_SEEDS}, not {count}.")
+    return {name: range(seed, seed + max(seeds, fewest.get(name, 1))) for name in names}
+
+
+def _has_outcomes(market: Source, plan: Fitted, train: int, first: int, stop: int) -> bool:
+    """Whether any of these test steps would be scored."""
+    history = first if market.starts[first] else train
+    seen = market.steps(history, stop + plan.horizons[-1])
+    known = ~np.isnan(future_returns(seen, plan.horizons[-1])) & forecastable(seen)
+    return bool((known & plan.is_target(market.symbols))[first - history : stop - history].any())
+
+
+def _jobs(
+    market: Source, fitted: Fitted, options: dict[str, Any], splits: list[Fold], seeds: range
+) -> Iterator[Job]:
+    """One model's jobs. `fitted` is that model before any learning."""
+    name, settings, layout = fitted.name, fitted.settings, find(fitted.name)[0].layout
+    stocks: list[list[str] | list[None]] = [[None] for _ in splits]
+    alone = False
+    if isinstance(settings, FitSettings) and settings.pooling == "each":
+        stocks = [own_model_symbols(fitted, market.steps(fold.train, fold.test)) or [None] for fold in splits]
+        alone = settings.inputs != "market" and layout not in ("panel", "sequence")
+    for repeat, seed in enumerate(seeds[: 1 if layout in UNSEEDED else None]):
+        label = f"{name}#{repeat + 1}" if repeat else name
+        for number, fold in enumerate(splits):
+            for stock in stocks[number]:
+                yield Job(label, name, options | {"seed": seed}, number, fold, stock, alone and bool(stock))
+
+
+def _failure_note(failures: list[Failure], jobs: int) -> str:
+    models = ", ".join(dict.fromkeys(failure["model"] for failure in failures))
+    reason = failures[0]["error"]
+    return f"{len(failures)} of {jobs} jobs failed, so forecasts of {models} are missing. {reason}"
+
+
+def _beside(market: StoredMarket, parts: Iterable[Table]) -> Table:
+    """One table on disk, in the folder of a market too large for memory."""
+    folder, scans = Path(tempfile.mkdtemp(dir=market.folder)), []
+    for number, part in enumerate(parts):
+        write_parquet(part, folder / f"{number}.parquet")
+        scans.append(pl.scan_parquet(folder / f"{number}.parquet", glob=False, hive_partitioning=False))
+    return pl.concat(scans, how="diagonal")

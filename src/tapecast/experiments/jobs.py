@@ -1,0 +1,66 @@
+"""One independent piece of an evaluation: fit one model on one fold, and forecast its test steps."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tapecast import progress
+from tapecast.experiments import job_cache
+from tapecast.experiments.graphs import attention, mean_graph
+from tapecast.experiments.splits import Fold
+from tapecast.forecaster import Forecaster
+from tapecast.market.market import Market
+from tapecast.market.store import Source, part_bounds
+
+
+@dataclass(frozen=True)
+class Job:
+    label: str  # the forecasts' `model`: unique per variant and seed
+    model: str
+    options: dict[str, Any]  # the Forecaster's
+    number: int  # of the fold
+    fold: Fold
+    symbol: str | None = None  # its one target, where each stock has a model of its own
+    alone: bool = False  # that model reads no other stock
+
+    def named(self) -> dict[str, Any]:
+        return {"model": self.label, "fold": self.number} | ({"symbol": self.symbol} if self.symbol else {})
+
+
+def run_job(job: Job, market: Source, place: Path) -> None:
+    """Save the forecasts and a record of the fit. The fit is handed nothing from the test steps on."""
+    fold = job.fold
+    options = dict(job.options)
+    if job.symbol:
+        options.update(targets=[job.symbol], index=[] if job.alone else options["index"])
+    forecaster = Forecaster(job.model, **options)
+    fitted = forecaster.fit(_steps(job, market, fold.train, fold.test)).fitted
+    record = job.named() | {
+        "train_from": str(market.days[fold.train]),
+        "train_to": str(market.days[fold.test - 1]),
+        "test_from": str(market.days[fold.test]),
+        "test_to": str(market.days[fold.stop - 1]),
+        "curve": fitted.curve,
+        "slopes": fitted.slopes,
+    }
+    record |= mean_graph(fitted, market, fold) | attention(fitted, market, fold)
+    job_cache.save(place, _forecasts(job, forecaster, market), record)
+
+
+def _forecasts(job: Job, forecaster: Forecaster, market: Source) -> Iterator[pl.DataFrame]:
+    fold = job.fold
+    for first, stop in progress.track(part_bounds(market, fold.test, fold.stop), f"Testing {job.label}"):
+        history = fold.train if first == fold.test else first
+        seen = _steps(job, market, history, stop + forecaster.fitted.horizons[-1])
+        wanted = np.zeros(seen.present.shape, bool)
+        wanted[first - history : stop - history] = True
+        yield forecaster.forecast_rows(seen, wanted).with_columns(model=pl.lit(job.label))
+
+
+def _steps(job: Job, market: Source, first: int, stop: int) -> Market:
+    steps = market.steps(first, stop)
+    return steps.select([job.symbol]) if job.alone and job.symbol else steps

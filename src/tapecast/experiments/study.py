@@ -1,0 +1,119 @@
+"""Run a paper's experiment: its rows go through `evaluate` on one budget, and its claims are judged."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tapecast.errors import InputError
+from tapecast.evaluation.papers import PAPERS, REFERENCES, Paper
+from tapecast.evaluation.run import Run
+from tapecast.experiments.claims import findings
+from tapecast.experiments.evaluate import evaluate, model_names
+from tapecast.experiments.splits import folds
+from tapecast.features.labels import Horizon, horizon_steps
+from tapecast.forecaster import Symbols, as_market, symbol_list
+from tapecast.market.market import Market
+from tapecast.models.registry import KIND_NAMES, find, resolve, share_out
+from tapecast.models.settings import NetworkSettings
+
+# Their spread shows how much of a lead may be luck, even when the other rows have one seed.
+LEADER_SEEDS = 5
+
+
+def study(
+    paper: str,
+    data: Any,
+    *,
+    models: str | Sequence[str] = (),
+    horizon: Horizon = None,
+    targets: Symbols = None,
+    index: Symbols = None,
+    recipe: str = "default",
+    settings: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Run:
+    """Evaluate every row of a paper's tables. The run's `metrics["study"]` holds the tables and the claims.
+
+    `models` are further rows. A key of `settings` goes to every network on the study's budget, or as
+    `model.key` to one row. The other options are those of `evaluate`.
+    """
+    declared, market = find_paper(paper), as_market(data)
+    if market.kind != declared.kind:
+        other = next(other.model for other in PAPERS.values() if other.kind == market.kind)
+        raise InputError(
+            f"The {declared.model} study takes {KIND_NAMES[declared.kind]}, and this data holds "
+            f"{KIND_NAMES[market.kind]}. For those, study {other}."
+        )
+    if len(horizon_steps(horizon, market)) > 1:
+        raise InputError("A study takes one --horizon. Run it once for each.")
+    names = list(dict.fromkeys([*model_names(REFERENCES), *declared.networks, *model_names(models)]))
+    rows = _row_settings(declared, names, recipe, settings or {})
+    leader = resolve(declared.model, market.kind, recipe, rows[declared.model])
+    _check_claims_stand(declared, rows, recipe)
+    if isinstance(leader, NetworkSettings) and market.kind == "bars":
+        first = folds(market, *map(options.get, ("test_from", "test_to", "train_days", "refit_every")))[0]
+        training = market.steps(first.train, first.test)
+        batch = _matching_batch(leader, training, symbol_list(targets), symbol_list(index))
+        for name in names:
+            if find(name)[0].layout == "window" and f"{name}.batch" not in (settings or {}):
+                rows[name]["batch"] = batch
+    run = evaluate(
+        market,
+        names,
+        horizon=horizon,
+        targets=targets,
+        index=index,
+        recipe=recipe,
+        settings={f"{name}.{key}": value for name, row in rows.items() for key, value in row.items()},
+        fewest_seeds={declared.model: LEADER_SEEDS},
+        **options,
+    )
+    return replace(run, metrics=run.metrics | {"study": findings(declared, run)})
+
+
+def find_paper(name: str) -> Paper:
+    if name.lower() not in PAPERS:
+        raise InputError(f"There is no study {name!r}. Name {' or '.join(PAPERS)}, and then the data.")
+    return PAPERS[name.lower()]
+
+
+def _row_settings(
+    paper: Paper, names: list[str], recipe: str, changes: Mapping[str, Any]
+) -> dict[str, dict[str, Any]]:
+    budgeted = [name for name in names if find(name)[0].layout in ("window", "panel")]
+    shared = {key: value for key, value in changes.items() if "." not in key}
+    budget = dict(paper.budget if recipe == "default" else {})
+    if "epochs" in shared:
+        budget["steps"] = None
+    own = share_out(names, paper.kind, {key: changes[key] for key in changes if key not in shared})
+    shares = share_out(budgeted, paper.kind, budget | shared)
+    return {name: shares.get(name, {}) | own[name] for name in names}
+
+
+def _check_claims_stand(paper: Paper, rows: Mapping[str, Mapping[str, Any]], recipe: str) -> None:
+    """The claims set the paper's model, with all its parts, against rows that differ in one."""
+    own = [name for name in paper.networks if find(name)[0].name == paper.model]
+    varied = sorted({key for name in own for key in find(name)[1]})
+    for name in own:
+        chosen = resolve(name, paper.kind, recipe, rows[name])
+        published = [resolve(name, paper.kind, one, {}) for one in ("default", "paper")]
+        for key in varied:
+            if getattr(chosen, key) not in [getattr(settings, key) for settings in published]:
+                raise InputError(
+                    f"The study's own rows vary {key}, so it cannot be set for {name}. "
+                    "Try another value with `tapecast evaluate`."
+                )
+
+
+def _matching_batch(leader: NetworkSettings, training: Market, targets: list[str], index: list[str]) -> int:
+    """The one-stock windows in the days of a panel's batch, which counts absent stocks and indices too."""
+    days = max(leader.batch // int(training.present.any(0).sum()), 2)
+    if leader.pooling == "each":
+        return days
+    taught = ~np.isin(training.symbols, index)
+    if targets and leader.pooling == "targets":
+        taught &= np.isin(training.symbols, targets)
+    per_day = training.present[: round(len(training) * (1 - leader.validation)), taught].sum(1)
+    return round(days * float(per_day[per_day > 0].mean())) if per_day.any() else days

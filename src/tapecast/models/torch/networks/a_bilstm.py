@@ -1,0 +1,32 @@
+"""The AGKN paper's "A-BiLSTM" baseline: its time axis alone."""
+
+from torch import Tensor, nn
+
+from tapecast.models.base import Model, Shape
+from tapecast.models.settings import AGKN_RECIPE, BarNetworkSettings, Width
+from tapecast.models.torch.networks.layers import AttentiveBiLSTM
+
+
+class ABiLSTMSettings(BarNetworkSettings):
+    width: Width = 8
+    """Units of the BiLSTM in each direction."""
+
+
+class ABiLSTM(nn.Module):
+    def __init__(self, settings: ABiLSTMSettings, shape: Shape) -> None:
+        super().__init__()
+        self.encoder = AttentiveBiLSTM(shape.inputs, settings.width)
+        self.output = nn.Linear(2 * settings.width, shape.outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.output(self.encoder(x))
+
+
+A_BILSTM = Model(
+    "a-bilstm",
+    "A two-layer BiLSTM, pooled by attention",
+    {"bars": ABiLSTMSettings},
+    "window",
+    ABiLSTM,
+    paper=AGKN_RECIPE,
+)

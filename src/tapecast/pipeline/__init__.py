@@ -1,0 +1,1 @@
+"""Fitting, calibrating, forecasting, saving and loading."""

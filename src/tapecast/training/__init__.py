@@ -1,1 +1,0 @@
-"""Fitting, forecasting, saving and loading."""
