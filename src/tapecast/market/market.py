@@ -51,6 +51,11 @@ class Market:
     fields: Mapping[str, Array]
     notes: Mapping[str, Any] = field(default_factory=dict)  # what was read and set aside, as plain JSON
     carried: Array | None = None  # (steps, symbols) bool, a silent symbol's earlier book is shown again
+    # The user's own columns, each (steps, symbols) float64, as known at that step; NaN if unknown or expired.
+    extras: Mapping[str, Array] = field(default_factory=dict)
+    categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # such an extra holds positions
+    features: tuple[str, ...] = ()  # the extras that are model inputs; the others are only carried
+    members: Array | None = None  # (steps, symbols) bool, in the universe; without one, every symbol is
 
     def __len__(self) -> int:
         return len(self.times)
@@ -79,6 +84,11 @@ class Market:
         return ~np.isnan(self.fields["bid_price"][..., 0] + self.fields["ask_price"][..., 0])
 
     @cached_property
+    def eligible(self) -> Array:
+        """Where a symbol is present and in the universe, so that it may be trained on, ranked and traded."""
+        return self.present if self.members is None else self.present & self.members
+
+    @cached_property
     def age(self) -> Array:
         """Steps in a row, this one included, that a symbol has been present without a break; 0 if absent."""
         step = np.arange(len(self), dtype=np.int32)[:, None]
@@ -90,20 +100,12 @@ class Market:
         part = slice(first, stop)
         starts = self.starts[part].copy()
         starts[:1] = True
+        market = self._cut(part)
         carried = None
-        if self.carried is not None:
-            carried = self.carried[part].copy()
+        if market.carried is not None:
+            carried = market.carried.copy()
             carried[:1] = False
-        return replace(
-            self,
-            times=self.times[part],
-            days=self.days[part],
-            starts=starts,
-            present=self.present[part],
-            suspect=self.suspect[part],
-            fields={name: values[part] for name, values in self.fields.items()},
-            carried=carried,
-        )
+        return replace(market, times=self.times[part], days=self.days[part], starts=starts, carried=carried)
 
     def pieces(self, rows: int = 100_000) -> Iterator[tuple[int, "Market"]]:
         """Consecutive pieces of about this many rows, each with its first step. A cut is not a break."""
@@ -126,13 +128,18 @@ class Market:
     def select(self, symbols: Sequence[str]) -> "Market":
         """Only these symbols, on the same clock."""
         columns = sorted(set(self.columns(symbols)))
+        return replace(self._cut(np.s_[:, columns]), symbols=tuple(self.symbols[c] for c in columns))
+
+    def _cut(self, index: Any) -> "Market":
+        """With every `[step, symbol]` array indexed alike."""
         return replace(
             self,
-            symbols=tuple(self.symbols[column] for column in columns),
-            present=self.present[:, columns],
-            suspect=self.suspect[:, columns],
-            fields={name: values[:, columns] for name, values in self.fields.items()},
-            carried=None if self.carried is None else self.carried[:, columns],
+            present=self.present[index],
+            suspect=self.suspect[index],
+            fields={name: values[index] for name, values in self.fields.items()},
+            carried=None if self.carried is None else self.carried[index],
+            extras={name: values[index] for name, values in self.extras.items()},
+            members=None if self.members is None else self.members[index],
         )
 
     def to_polars(self) -> pl.DataFrame:
@@ -149,11 +156,18 @@ class Market:
         for name, values in self.fields.items():
             if name not in LEVEL_FIELDS and not np.isnan(values).all():
                 table[name] = pl.Series(values[step, column], nan_to_null=True)
-        # Without these two, the table would not read back as the same market.
+        for name, values in self.extras.items():
+            table[name] = pl.Series(values[step, column], nan_to_null=True)
+            if name in self.categories:
+                labels = pl.Series(self.categories[name], dtype=pl.String)
+                table[name] = labels.gather(table[name].cast(pl.UInt32))
+        # Without these, the table would not read back as the same market.
         if (self.days != self.times.astype("datetime64[D]")).any():
             table["trading_day"] = pl.Series(self.days[step])
         if self.carried is not None and self.carried.any():
             table["carried"] = pl.Series(self.carried[step, column])
+        if self.members is not None:
+            table["in_universe"] = pl.Series(self.members[step, column])
         return pl.DataFrame(table)
 
 

@@ -31,6 +31,9 @@ class StoredMarket:
         self.clock = Clock(**header["clock"])
         self.symbols: tuple[str, ...] = tuple(header["symbols"])
         self.notes: dict[str, Any] = header["notes"]
+        self.categories = {name: tuple(labels) for name, labels in header["categories"].items()}
+        self.features: tuple[str, ...] = tuple(header["features"])
+        self._extras: list[str] = header["extras"]
         self._length: int = header["steps"]
         self._layouts: dict[str, tuple[str, list[int]]] = header["layouts"]
 
@@ -52,7 +55,18 @@ class StoredMarket:
         """As `Market.steps`. The memory is given back when the result is dropped."""
         arrays = {name: self._mapped(name, first, min(stop, len(self))) for name in self._layouts}
         frame = {name: arrays.pop(name) for name in _FRAME}
-        market = Market(self.kind, self.clock, self.symbols, fields=arrays, notes=self.notes, **frame)
+        market = Market(
+            self.kind,
+            self.clock,
+            self.symbols,
+            extras={name: arrays.pop(f"extra_{place}") for place, name in enumerate(self._extras)},
+            categories=self.categories,
+            features=self.features,
+            members=arrays.pop("members", None),
+            fields=arrays,
+            notes=self.notes,
+            **frame,
+        )
         return market.steps(0, len(market))
 
     def _mapped(self, name: str, first: int, stop: int) -> Array:
@@ -88,6 +102,9 @@ def store(pieces: Iterable[Market], folder: Path, notes: Callable[[], dict[str, 
         "kind": piece.kind,
         "clock": asdict(piece.clock),
         "symbols": piece.symbols,
+        "extras": list(piece.extras),
+        "categories": dict(piece.categories),
+        "features": piece.features,
         "notes": notes(),
         "steps": steps,
         "layouts": {name: (array.dtype.str, array.shape[1:]) for name, array in arrays.items()},
@@ -98,7 +115,7 @@ def store(pieces: Iterable[Market], folder: Path, notes: Callable[[], dict[str, 
 
 def release(market: Market) -> None:
     """Give back the memory of a stored market's fields. Whatever is used again is read again."""
-    for values in market.fields.values():
+    for values in (*market.fields.values(), *market.extras.values()):
         owner: Any = values
         while isinstance(owner, np.ndarray | memoryview):
             owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
@@ -115,10 +132,13 @@ def pieces(market: Source) -> Iterator[Market]:
 
 def fingerprint(market: Source) -> str:
     """A digest of the market as read, whatever files it came from."""
-    contents = [
-        digest([piece.times, piece.present, piece.suspect, *map(piece.fields.get, sorted(piece.fields))])
-        for piece in pieces(market)
-    ]
+    contents = []
+    for piece in pieces(market):
+        parts: list[Any] = [piece.times, piece.present, piece.suspect]
+        parts += map(piece.fields.get, sorted(piece.fields))
+        for name, values in sorted(piece.extras.items()):
+            parts += [name, name in piece.features, piece.categories.get(name), values]
+        contents.append(digest(parts if piece.members is None else [*parts, piece.members]))
     return digest([market.kind, market.clock, market.symbols, market.days, market.starts, *contents])
 
 
@@ -126,7 +146,10 @@ def _arrays(market: Market) -> dict[str, Array]:
     arrays = {name: getattr(market, name) for name in _FRAME} | dict(market.fields)
     if market.carried is None:
         arrays["carried"] = np.zeros_like(market.present)
-    return arrays
+    if market.members is not None:
+        arrays["members"] = market.members
+    # By position, since a user's name for a column may be no name for a file.
+    return arrays | {f"extra_{place}": values for place, values in enumerate(market.extras.values())}
 
 
 def part_bounds(market: Source, first: int, stop: int) -> list[tuple[int, int]]:
