@@ -51,7 +51,7 @@ def backtest(
 ) -> None:
     """Trade a run's forecasts, and show what is left after costs."""
     from tapecast.evaluation import backtest as trading
-    from tapecast.evaluation.leaderboard import backtest_table
+    from tapecast.evaluation.backtest.tables import backtest_table
     from tapecast.evaluation.run import Run
     from tapecast.evaluation.verdict import horizon_label
     from tapecast.market.durations import parse_horizon

@@ -1,11 +1,11 @@
 """Notice daily bars that share a date but not a trading day."""
 
 import calendar
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
+from tapecast.market.exchanges import instrument
 from tapecast.market.market import Array
 
 LATER_CLOSE = (
@@ -13,33 +13,14 @@ LATER_CLOSE = (
     "can be traded."
 )
 
-MAINLAND_SYMBOL = r"\d{6}\.(SH|SS|SZ|BJ|XSHG|XSHE)|(SH|SZ|BJ|SHSE|SZSE)\.?\d{6}"
-
-# Exchanges that close together count as one place. A plain ticker is American, as at Yahoo.
-_PLACES = {
-    "America": r"(?-i:[A-Z]{1,4}(-[A-C])?)|.+\.(US|N|O|OQ|TO|V)|(NYSE|NASDAQ|AMEX):.+|\^(GSPC|DJI|IXIC|VIX)",
-    "Brazil": r".+\.SA|\^BVSP",
-    "Europe": r".+\.(L|UK|DE|F|PA|AS|BR|MI|MC|SW|ST|OL|CO|HE|VI|LS|IR|WA)|\^(FTSE|GDAXI|FCHI|STOXX50E)",
-    "India": r".+\.(NS|BO)|\^(NSEI|BSESN)",
-    "mainland China": MAINLAND_SYMBOL,
-    "Hong Kong": r".+\.HK|\^HSI",
-    "Singapore": r".+\.SI",
-    "Taiwan": r".+\.TWO?|\^TWII",
-    "Japan or Korea": r".+\.(T|JP|KS|KQ)|\^(N225|KS11)",
-    "Australia": r".+\.AX|\^AXJO",
-    "round the clock": r".+-(USD|USDT|EUR)|.+USDT|.+=X",
-}
 _RARELY = 0.2  # of a symbol's attendance on its best weekday
 _FEWEST_MISSED = 3  # fewer may be holidays
 
 
 def _zone_caveat(symbols: Sequence[str]) -> str | None:
     """A sentence with one symbol of each place, if the symbols show several."""
-    examples = [
-        f"{symbol} ({place})"
-        for place, pattern in _PLACES.items()
-        if (symbol := next(filter(re.compile(pattern, re.IGNORECASE).fullmatch, symbols), None))
-    ]
+    places = {exchange.place: symbol for symbol in symbols[::-1] if (exchange := instrument(symbol).exchange)}
+    examples = [f"{symbol} ({place})" for place, symbol in sorted(places.items())]
     if len(examples) < 2:
         return None
     return f"The symbols seem to close in different time zones: {', '.join(examples)}."

@@ -3,7 +3,7 @@
 import polars as pl
 
 from tapecast.evaluation.backtest.engine import BUY_AND_HOLD, Backtest
-from tapecast.evaluation.leaderboard import backtest_table
+from tapecast.evaluation.backtest.tables import backtest_table
 from tapecast.evaluation.verdict import horizon_label
 from tapecast.report.context import Focus
 from tapecast.report.parts import Chart, Section, Table

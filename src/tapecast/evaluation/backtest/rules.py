@@ -1,6 +1,5 @@
 """Fees and restrictions of a market."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tapecast.errors import InputError
-from tapecast.market.calendars import MAINLAND_SYMBOL
+from tapecast.market.exchanges import instrument
 from tapecast.market.market import Array
 
 
@@ -66,19 +65,13 @@ RULES = {
     "none": Rules("unrestricted"),
 }
 
-_EXCHANGE_SYMBOLS = {
-    "a-share": MAINLAND_SYMBOL,
-    "us": r".+\.(US|N|O|OQ)|(NYSE|NASDAQ|AMEX):.+",
-}
-
 
 def choose_rules(name: str | None, symbols: Sequence[str]) -> Rules:
     """The named set; without a name, that of the exchange which every symbol shows, or else none."""
     if name is None:
-        for market, pattern in _EXCHANGE_SYMBOLS.items():
-            if all(re.fullmatch(pattern, symbol, re.IGNORECASE) for symbol in symbols):
-                return RULES[market]
-        return RULES["none"]
+        shown = [found for found in map(instrument, symbols) if not found.guessed]
+        names = {found.exchange.rules if found.exchange else "none" for found in shown}
+        return RULES.get(names.pop() if len(names) == 1 else "none", RULES["none"])
     if name not in RULES:
         raise InputError(f"There are no rules named {name!r}. Choose from {', '.join(RULES)}.")
     return RULES[name]
