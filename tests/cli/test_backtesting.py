@@ -7,6 +7,7 @@ import typer
 from typer.testing import CliRunner
 
 from tapecast.cli.backtesting import backtest
+from tapecast.cli.groups import expanded
 from tapecast.errors import InputError
 from tapecast.market.simulator import simulate_bars
 from tests.evaluation.cheap_runs import regression_run
@@ -18,7 +19,7 @@ def command(tmp_path_factory):
     market = simulate_bars(days=200).market
     regression_run(replace(market, symbols=("000001", "=1+1", *market.symbols[2:])), [1, 5]).write(folder)
     app = typer.Typer()
-    app.command()(backtest)
+    app.command()(expanded(backtest))
     runner = CliRunner(env={"COLUMNS": "80"})
     return lambda *options: runner.invoke(app, [str(folder), *options], catch_exceptions=False).stdout
 

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from tapecast import decompose as methods
 from tapecast.cli.decomposing import decompose
+from tapecast.cli.groups import expanded
 from tapecast.errors import InputError
 from tapecast.features.mode_table import mode_table
 from tapecast.features.modes import Decomposition
@@ -28,7 +29,7 @@ def command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pl.DataFrame({"date": DAYS, "price": PRICES}).write_csv("series.csv")
     app = typer.Typer()
-    app.command()(decompose)
+    app.command()(expanded(decompose))
     return lambda *words: CliRunner().invoke(app, list(words), catch_exceptions=False).stdout
 
 

@@ -5,12 +5,13 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from tapecast.cli.groups import expanded
 from tapecast.cli.reading import convert, inspect
 from tapecast.errors import InputError
 
 app = typer.Typer()
-app.command()(inspect)
-app.command()(convert)
+app.command()(expanded(inspect))
+app.command()(expanded(convert))
 
 BARS = """date,code,open,high,low,close,volume
 2024-01-02,[bold]A\x1b[2J,100,101,99,100,5

@@ -8,6 +8,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from tapecast.cli.groups import expanded
 from tapecast.cli.streaming import export, stream
 from tapecast.errors import InputError
 from tests.live.tiny import assert_same_forecasts, fitted_model, tables
@@ -24,7 +25,7 @@ def folder(tmp_path_factory):
 
 def run(command, *arguments, rows=None):
     app = typer.Typer()
-    app.command()(command)
+    app.command()(expanded(command))
     lines = rows.write_ndjson() if isinstance(rows, pl.DataFrame) else rows
     return CliRunner().invoke(app, list(map(str, arguments)), input=lines, catch_exceptions=False)
 

@@ -9,6 +9,7 @@ import typer
 from typer.testing import CliRunner
 
 import tapecast
+from tapecast.cli.groups import expanded
 from tapecast.cli.studying import study
 from tapecast.errors import InputError
 from tapecast.evaluation.papers import AGKN, FDG_TRANS, REFERENCES
@@ -23,7 +24,7 @@ SMALL = "--set width=4 --set crossflow.steps=2 --set crossflow.members=1"
 
 def command(paper, data, words):
     app = typer.Typer()
-    app.command()(study)
+    app.command()(expanded(study))
     runner = CliRunner(env={"COLUMNS": "80"})
     return runner.invoke(app, [paper, str(data), *f"{SMALL} {words}".split()], catch_exceptions=False).stdout
 

@@ -18,6 +18,7 @@ from tapecast.cli import (
     streaming,
     studying,
 )
+from tapecast.cli.groups import expanded
 from tapecast.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -38,7 +39,7 @@ for _command in (
     listing.models,
     caching.cache,
 ):
-    app.command()(_command)
+    app.command()(expanded(_command))
 
 
 def _print_version(asked: bool) -> None:

@@ -9,7 +9,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from tapecast.cli.options import Json, symbols
+from tapecast.cli.options import Output, symbols
 from tapecast.cli.scores import print_table
 from tapecast.errors import InputError
 from tapecast.outputs import check_file, new_file
@@ -44,10 +44,8 @@ def backtest(
         Path | None, typer.Option(help="Write every fill to this .csv or .parquet file.")
     ] = None,
     report: Annotated[Path | None, typer.Option(help="Write the run's report with this backtest.")] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace those files if they exist.")
-    ] = False,
-    as_json: Json = False,
+    *,
+    output: Output,
 ) -> None:
     """Trade a run's forecasts, and show what is left after costs."""
     from tapecast.evaluation import backtest as trading
@@ -65,7 +63,7 @@ def backtest(
         if file:
             if file.suffix not in suffixes:
                 raise InputError(f"{option} must name a {' or '.join(suffixes)} file, not {file}.")
-            check_file(file, overwrite=overwrite)
+            check_file(file, overwrite=output.overwrite)
     loaded = Run.load(run)
     result = trading.backtest(
         loaded,
@@ -78,13 +76,13 @@ def backtest(
     )
     with ExitStack() as drafts:  # neither file appears until both are written
         if fills:
-            draft = drafts.enter_context(new_file(fills, overwrite=overwrite))
+            draft = drafts.enter_context(new_file(fills, overwrite=output.overwrite))
             write_table(result.fills, draft, overwrite=False)
         if report:
-            write_report(loaded, report, traded=result, overwrite=overwrite)
+            write_report(loaded, report, traded=result, overwrite=output.overwrite)
 
     summary = result.summary
-    if as_json:
+    if output.as_json:
         print(json.dumps(summary, indent=1, ensure_ascii=False, allow_nan=False))
         return
     console = Console(highlight=False)

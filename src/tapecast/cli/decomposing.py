@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, cast, get_args
 import typer
 
 from tapecast import progress
-from tapecast.cli import options, reading
+from tapecast.cli import options
+from tapecast.cli.reading import read_market
 from tapecast.errors import InputError
 from tapecast.outputs import check_file, new_file
 
@@ -53,13 +54,9 @@ def decompose(
         float, typer.Option(metavar="SHARE", help="Their noise, as a share of the standard deviation.")
     ] = 0.2,
     target: Annotated[list[str] | None, typer.Option(metavar="SYMBOL", help="Decompose only these.")] = None,
-    columns: reading.Columns = None,
-    symbol: reading.Symbol = None,
-    date: reading.Date = None,
-    date_format: reading.DateFormat = None,
-    every: reading.Every = None,
-    overwrite: options.Overwrite = False,
-    as_json: options.Json = False,
+    *,
+    reading: options.Reading,
+    output: options.Output,
 ) -> None:
     """Split prices into oscillating modes and a trend, as a table or a picture."""
     from tapecast.features.mode_table import mode_table, price_table, rebased
@@ -72,8 +69,8 @@ def decompose(
         raise InputError(f"Cannot tell how to write {out}. End its name with {', '.join(TABLES + PICTURES)}.")
     if method not in methods:
         raise InputError(f"There is no --method {method!r}. Choose from {', '.join(methods)}.")
-    check_file(out, overwrite=overwrite)
-    source = _read(data, columns, symbol, date, date_format, every)
+    check_file(out, overwrite=output.overwrite)
+    source = _read(data, reading)
     prices = _only(price_table(source) if isinstance(source, Market) else source, options.symbols(target))
     remark = f"Each value is from the {window:,} prices up to it, and no later one." if window else WHOLE
     if window and isinstance(source, Market) and source.kind == "bars":
@@ -86,41 +83,35 @@ def decompose(
         table = mode_table(prices, Decomposition(cast(Method, method), modes, trials, noise), window)
 
     if suffix in TABLES:
-        write_table(table, out, overwrite=overwrite)
+        write_table(table, out, overwrite=output.overwrite)
     else:
         from tapecast.report.mode_picture import draw_modes
 
-        with new_file(out, overwrite=overwrite) as draft:
+        with new_file(out, overwrite=output.overwrite) as draft:
             picture = draw_modes(table, f"Modes by {method}. {remark}", page=suffix == ".html")
             draft.write_text(picture, encoding="utf-8")
-    if as_json:
+    if output.as_json:
         summary = {"out": str(out), "rows": len(table), "window": window, "sees_future": not window}
         typer.echo(json.dumps(summary, indent=2))
     else:
         typer.echo(f"Wrote the modes of {len(table):,} prices to {out}\n{remark}")
 
 
-def _read(
-    data: list[str],
-    columns: list[str] | None,
-    symbol: str | None,
-    date: str | None,
-    date_format: str | None,
-    every: str | None,
-) -> "Market | pl.DataFrame":
+def _read(data: list[str], reading: options.Reading) -> "Market | pl.DataFrame":
     from tapecast.market.readers.raw import Hints
     from tapecast.market.reading import parse_date
     from tapecast.market.series import read_series
 
     try:
-        return reading.read_market(data, columns, symbol, date, date_format, every)
+        return read_market(data, reading)
     except InputError:
+        columns = reading.keywords().get("columns", {})
         series = read_series(
-            data, Hints(reading.column_names(columns), symbol, parse_date(date), date_format)
+            data, Hints(columns, reading.symbol, parse_date(reading.date), reading.date_format)
         )
         if series is None:
             raise
-    if every:
+    if reading.every:
         raise InputError("--every sets the clock of order books, and this is a bare series. Leave it out.")
     return series
 

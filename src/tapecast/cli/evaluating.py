@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tapecast import progress
-from tapecast.cli import options, reading
+from tapecast.cli import options
+from tapecast.cli.reading import read_source
 from tapecast.outputs import JOBS, check_folder, new_folder, work_folder
 
 if TYPE_CHECKING:
@@ -17,69 +18,30 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    data: reading.Data,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="RUN", help="A folder for the forecasts, the metrics and the report."),
-    ] = None,
+    data: options.Data,
+    out: options.RunFolder = None,
     model: Annotated[
         list[str] | None,
         typer.Option(metavar="A,B", help="Models, with commas.", show_default="ridge,crossflow"),
     ] = None,
-    test_from: options.TestFrom = None,
-    test_to: options.TestTo = None,
-    train_days: options.TrainDays = None,
-    refit_every: options.RefitEvery = None,
-    horizon: options.Horizon = None,
-    target: options.Targets = None,
-    index: options.Index = None,
-    recipe: options.Recipe = "default",
-    changes: options.Changes = None,
-    config: options.Config = None,
-    interval: options.Interval = 0.8,
-    seed: options.Seed = 0,
-    seeds: options.Seeds = 1,
-    device: options.Device = "auto",
-    jobs: options.Jobs = 1,
-    cluster: options.Cluster = None,
-    columns: reading.Columns = None,
-    symbol: reading.Symbol = None,
-    date: reading.Date = None,
-    date_format: reading.DateFormat = None,
-    every: reading.Every = None,
-    overwrite: options.Overwrite = False,
-    as_json: options.Json = False,
+    *,
+    split: options.Split,
+    training: options.Training,
+    workers: options.Workers,
+    reading: options.Reading,
+    output: options.Output,
 ) -> None:
     """Compare models on days that they have not seen, beside no-change."""
     from tapecast.experiments.evaluate import evaluate
 
-    settings = options.settings(config, changes)
-    with working_on(out, overwrite=overwrite) as work:
-        market = reading.read_source(work, data, columns, symbol, date, date_format, every)
+    chosen = split.keywords() | training.keywords() | workers.keywords()
+    with working_on(out, overwrite=output.overwrite) as work:
+        market = read_source(work, data, reading)
         with progress.shown():
-            run = evaluate(
-                market,
-                model or "ridge,crossflow",
-                horizon=horizon,
-                test_from=test_from,
-                test_to=test_to,
-                train_days=train_days,
-                refit_every=refit_every,
-                targets=options.symbols(target),
-                index=options.symbols(index),
-                recipe=recipe,
-                settings=settings,
-                interval=interval,
-                seed=seed,
-                seeds=seeds,
-                device=device,
-                jobs=jobs,
-                cluster=cluster,
-                resume=work,
-            )
+            run = evaluate(market, model or "ridge,crossflow", resume=work, **chosen)
         if out:
-            save_run(run, out, overwrite=overwrite)
-        if as_json:
+            save_run(run, out, overwrite=output.overwrite)
+        if output.as_json:
             typer.echo(json.dumps(run.metrics, indent=2))
         else:
             show_run(run, out)
@@ -92,8 +54,8 @@ def demo(
     ] = Path("runs/demo"),
     changes: options.Changes = None,
     seed: options.Seed = 0,
-    overwrite: options.Overwrite = False,
-    as_json: options.Json = False,
+    *,
+    output: options.Output,
 ) -> None:
     """Run both papers' models and crossflow on simulated markets with a planted signal."""
     from tapecast.evaluation.run import RUN_MARKER
@@ -101,7 +63,7 @@ def demo(
     from tapecast.market.simulator import INDEX, simulate_bars, simulate_books
 
     for folder in (out, out / "bars"):
-        check_folder(folder, RUN_MARKER, overwrite=overwrite)
+        check_folder(folder, RUN_MARKER, overwrite=output.overwrite)
     settings = options.settings(None, changes)
     books, bars = simulate_books(days=14, steps=800, seed=seed), simulate_bars(days=1500, seed=seed)
     short = {"fdg-trans.steps": 300, "crossflow.steps": 200, "crossflow.members": 2}
@@ -111,9 +73,9 @@ def demo(
             books.market, "ridge,fdg-trans,crossflow", horizon="1m", settings=short | settings, seed=seed
         )
         bar_run = evaluate(bars.market, "ridge,agkn,crossflow", index=INDEX, settings=settings, seed=seed)
-    save_run(book_run, out, overwrite=overwrite)
-    save_run(bar_run, out / "bars", overwrite=overwrite)
-    if as_json:
+    save_run(book_run, out, overwrite=output.overwrite)
+    save_run(bar_run, out / "bars", overwrite=output.overwrite)
+    if output.as_json:
         typer.echo(
             json.dumps({"simulated": True, "books": book_run.metrics, "bars": bar_run.metrics}, indent=2)
         )

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tapecast import progress
-from tapecast.cli import options, reading
+from tapecast.cli import options
+from tapecast.cli.groups import Without
+from tapecast.cli.reading import printable, read_market
 from tapecast.outputs import check_folder, work_folder
 
 if TYPE_CHECKING:
@@ -25,26 +27,14 @@ _MOST_ROWS_SHOWN = 1000
 
 
 def train(
-    data: reading.Data,
+    data: options.Data,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to write.", show_default=False)],
     model: Annotated[str, typer.Option(metavar="NAME", help="One of `tapecast models`.")] = "crossflow",
     train_days: options.TrainDays = None,
-    horizon: options.Horizon = None,
-    target: options.Targets = None,
-    index: options.Index = None,
-    recipe: options.Recipe = "default",
-    changes: options.Changes = None,
-    config: options.Config = None,
-    interval: options.Interval = 0.8,
-    seed: options.Seed = 0,
-    device: options.Device = "auto",
-    columns: reading.Columns = None,
-    symbol: reading.Symbol = None,
-    date: reading.Date = None,
-    date_format: reading.DateFormat = None,
-    every: reading.Every = None,
-    overwrite: options.Overwrite = False,
-    as_json: options.Json = False,
+    *,
+    training: options.Training,
+    reading: options.Reading,
+    output: options.Output,
 ) -> None:
     """Fit a model on the data, up to its last row, and save it."""
     from tapecast.experiments.splits import last_days
@@ -52,24 +42,15 @@ def train(
     from tapecast.models.registry import share_out
     from tapecast.pipeline.storage import MODEL_MARKER
 
-    check_folder(out, MODEL_MARKER, overwrite=overwrite)
-    name, settings = model.strip().lower(), options.settings(config, changes)
-    market = last_days(reading.read_market(data, columns, symbol, date, date_format, every), train_days)
-    forecaster = Forecaster(
-        name,
-        horizon,
-        targets=options.symbols(target),
-        index=options.symbols(index),
-        recipe=recipe,
-        settings=share_out([name], market.kind, settings)[name],
-        interval=interval,
-        seed=seed,
-        device=device,
-    )
+    check_folder(out, MODEL_MARKER, overwrite=output.overwrite)
+    name, chosen = model.strip().lower(), training.keywords()
+    market = last_days(read_market(data, reading), train_days)
+    chosen["settings"] = share_out([name], market.kind, chosen["settings"])[name]
+    forecaster = Forecaster(name, **chosen)
     with work_folder(out), progress.shown():  # its lock keeps a second command out
         fitted = forecaster.fit(market).fitted
-        forecaster.save(out, overwrite=overwrite)
-    if as_json:
+        forecaster.save(out, overwrite=output.overwrite)
+    if output.as_json:
         summary = {
             "out": str(out),
             "model": name,
@@ -86,28 +67,25 @@ def train(
 
 def predict(
     model: ModelFolder,
-    data: reading.Data,
+    data: options.Data,
     every_row: Annotated[
         bool, typer.Option("--all", help="Forecast every row, not only each symbol's last.")
     ] = False,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a .parquet or .csv file.")] = None,
     device: options.Device = "auto",
-    columns: reading.Columns = None,
-    symbol: reading.Symbol = None,
-    date: reading.Date = None,
-    date_format: reading.DateFormat = None,
-    overwrite: options.Overwrite = False,
-    as_json: options.Json = False,
+    *,
+    reading: Annotated[options.Reading, Without("every")],
+    output: options.Output,
 ) -> None:
     """Forecast from each symbol's very last row."""
     from tapecast.forecaster import Forecaster
     from tapecast.market.tables import check_table, write_table
 
     if out:
-        check_table(out, overwrite=overwrite)
+        check_table(out, overwrite=output.overwrite)
     forecaster = Forecaster.load(model, device=device)
     fitted = forecaster.fitted
-    market = reading.read_market(data, columns, symbol, date, date_format, None, fitted.reading_clock)
+    market = read_market(data, reading, fitted.reading_clock)
     with progress.shown():
         table = forecaster.predict(market, all=every_row)
     print_cautions(forecaster, market)
@@ -117,15 +95,15 @@ def predict(
         if behind := sorted(set(targets) - set(current)):
             listed = ", ".join(behind[:8]) + (f" and {len(behind) - 8:,} more" if len(behind) > 8 else "")
             note = f"No forecast at the data's last step for {listed}. Any shown is an earlier one."
-            typer.echo(reading.printable(note), err=True)
+            typer.echo(printable(note), err=True)
     if out:
-        write_table(table, out, overwrite=overwrite)
+        write_table(table, out, overwrite=output.overwrite)
         typer.echo(
             json.dumps({"out": str(out), "rows": len(table)})
-            if as_json
+            if output.as_json
             else f"Wrote {len(table):,} forecasts to {out}"
         )
-    elif as_json:
+    elif output.as_json:
         typer.echo(table.write_json())
     elif every_row and len(table) > _MOST_ROWS_SHOWN:
         _print_forecasts(table.tail(20), daily=fitted.clock.daily)
@@ -138,7 +116,7 @@ def predict(
 
 def print_cautions(forecaster: "Forecaster", market: "Market") -> None:
     for note in forecaster.cautions(market):
-        typer.echo(reading.printable(note), err=True)
+        typer.echo(printable(note), err=True)
 
 
 def _print_forecasts(table: "pl.DataFrame", *, daily: bool) -> None:
@@ -146,7 +124,7 @@ def _print_forecasts(table: "pl.DataFrame", *, daily: bool) -> None:
     for row in table.iter_rows(named=True):
         when = row["timestamp"].date().isoformat() if daily else str(row["timestamp"]).removesuffix("000")
         interval = f"{row['lower']:+.2%} to {row['upper']:+.2%}"
-        symbol = reading.printable(row["symbol"])
+        symbol = printable(row["symbol"])
         lines.append(
             [symbol, when, str(row["horizon"]), f"{row['forecast']:+.3%}", interval, f"{row['price']:.6g}"]
         )

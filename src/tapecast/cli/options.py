@@ -1,129 +1,162 @@
-"""The options that commands which fit models share."""
+"""The options that commands share. A new field reaches every command that takes its group."""
 
 import tomllib
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from tapecast.cli.groups import OptionGroup, Parsed
 from tapecast.errors import InputError
-
-_SPLIT = "Training and test days"
-_MODEL = "What to forecast, and how to train"
-_WHERE = "Where jobs run"
-
-TestFrom = Annotated[
-    str | None,
-    typer.Option(
-        metavar="YYYY-MM-DD",
-        help="The first test day.",
-        show_default="the last 30% of days",
-        rich_help_panel=_SPLIT,
-    ),
-]
-TestTo = Annotated[
-    str | None, typer.Option(metavar="YYYY-MM-DD", help="The last test day.", rich_help_panel=_SPLIT)
-]
-TrainDays = Annotated[
-    int | None,
-    typer.Option(
-        metavar="N",
-        help="Trading days per fit, validation included.",
-        show_default="all",
-        rich_help_panel=_SPLIT,
-    ),
-]
-RefitEvery = Annotated[
-    int | None,
-    typer.Option(
-        metavar="N",
-        help="Walk forward: fit again after every N test days.",
-        show_default="one fit",
-        rich_help_panel=_SPLIT,
-    ),
-]
-Horizon = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="H",
-        help="Steps (100) or a duration (5m); several with commas.",
-        show_default="books 5m, bars one bar",
-        rich_help_panel=_MODEL,
-    ),
-]
-Targets = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--target",
-        metavar="SYMBOL",
-        help="Forecast only these; the others remain inputs.",
-        rich_help_panel=_MODEL,
-    ),
-]
-Index = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--market", metavar="SYMBOL", help="An index: an input, never a target.", rich_help_panel=_MODEL
-    ),
-]
-Recipe = Annotated[
-    str,
-    typer.Option(
-        metavar="default|paper",
-        help="paper: train exactly as the model's paper says.",
-        rich_help_panel=_MODEL,
-    ),
-]
-Changes = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set",
-        metavar="KEY=VALUE",
-        help="A setting from `tapecast models NAME`; as MODEL.KEY for one model of several.",
-        rich_help_panel=_MODEL,
-    ),
-]
-Config = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="FILE.toml", help="Settings from a file; --set overrides them.", rich_help_panel=_MODEL
-    ),
-]
-Interval = Annotated[
-    float,
-    typer.Option(
-        metavar="SHARE", help="The share of outcomes that intervals should cover.", rich_help_panel=_MODEL
-    ),
-]
-Seed = Annotated[
-    int, typer.Option(metavar="N", help="The same seed gives the same forecasts.", rich_help_panel=_MODEL)
-]
-Seeds = Annotated[
-    int,
-    typer.Option(
-        metavar="N", help="Repeat with this many seeds, and average the scores.", rich_help_panel=_MODEL
-    ),
-]
-Device = Annotated[
-    str, typer.Option(metavar="auto|cpu|cuda", help="Where networks run.", rich_help_panel=_MODEL)
-]
-Jobs = Annotated[
-    int,
-    typer.Option(metavar="N", help="Run this many fits at once, each in a process.", rich_help_panel=_WHERE),
-]
-Cluster = Annotated[
-    str | None,
-    typer.Option(
-        metavar="ADDRESS", help="Run the fits on this Dask scheduler's workers.", rich_help_panel=_WHERE
-    ),
-]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def symbols(values: list[str] | None) -> list[str]:
     """An option that may be repeated, or hold several symbols with commas."""
     return [symbol.strip() for value in values or [] for symbol in value.split(",") if symbol.strip()]
+
+
+def _column_names(columns: list[str]) -> dict[str, str]:
+    chosen: dict[str, str] = {}
+    for pair in columns:
+        ours, equals, theirs = (part.strip() for part in pair.partition("="))
+        if not (ours and equals and theirs):
+            raise InputError(f"--column {pair} is not NAME=THEIRS. Write it like --column close=Settle.")
+        if chosen.setdefault(ours, theirs) != theirs:
+            raise InputError(f"--column names both {chosen[ours]} and {theirs} for {ours}. Keep one.")
+    return chosen
+
+
+def _option(panel: str, flag: str, metavar: str, meaning: str, default: str | bool = True) -> Any:
+    """`default` describes in words a default that is no value."""
+    return typer.Option(flag, metavar=metavar, help=meaning, show_default=default, rich_help_panel=panel)
+
+
+_reading = partial(_option, "What a file does not say itself")
+_split = partial(_option, "Training and test days")
+_training = partial(_option, "What to forecast, and how to train")
+_workers = partial(_option, "Where jobs run")
+
+Data = Annotated[
+    list[str], typer.Argument(help="Files, folders or globs of order books or bars.", show_default=False)
+]
+RunFolder = Annotated[
+    Path | None, typer.Option(metavar="RUN", help="A folder for the forecasts, the metrics and the report.")
+]
+TestFrom = Annotated[
+    str | None, _split("--test-from", "YYYY-MM-DD", "The first test day.", "the last 30% of days")
+]
+TrainDays = Annotated[
+    int | None, _split("--train-days", "N", "Trading days per fit, validation included.", "all")
+]
+Changes = Annotated[
+    list[str] | None,
+    _training(
+        "--set", "KEY=VALUE", "A setting from `tapecast models NAME`; as MODEL.KEY for one model of several."
+    ),
+]
+Seed = Annotated[int, _training("--seed", "N", "The same seed gives the same forecasts.")]
+Device = Annotated[str, _training("--device", "auto|cpu|cuda", "Where networks run.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@dataclass(frozen=True)
+class Reading(OptionGroup):
+    """Keywords of `tapecast.read`."""
+
+    columns: Annotated[
+        list[str] | None,
+        _reading(
+            "--column", "NAME=THEIRS", "Which column holds what, such as close=Settle. May be repeated."
+        ),
+        Parsed(_column_names),
+    ] = None
+    symbol: Annotated[
+        str | None,
+        _reading("--symbol", "SYMBOL", "The symbol, if no column holds it.", "from the file's name"),
+    ] = None
+    date: Annotated[
+        str | None, _reading("--date", "YYYY-MM-DD", "The date, if rows have only times of day.")
+    ] = None
+    date_format: Annotated[
+        str | None, _reading("--date-format", "FORMAT", "How dates are spelled, such as %d/%m/%Y.")
+    ] = None
+    every: Annotated[
+        str | None,
+        _reading(
+            "--every", "DURATION", "The clock's step for order books, such as 3s.", "from the first rows"
+        ),
+    ] = None
+
+
+@dataclass(frozen=True)
+class Split(OptionGroup):
+    """Keywords of `tapecast.evaluate` that say which fits it makes."""
+
+    test_from: TestFrom = None
+    test_to: Annotated[str | None, _split("--test-to", "YYYY-MM-DD", "The last test day.")] = None
+    train_days: TrainDays = None
+    refit_every: Annotated[
+        int | None,
+        _split("--refit-every", "N", "Walk forward: fit again after every N test days.", "one fit"),
+    ] = None
+    seeds: Annotated[int, _split("--seeds", "N", "Repeat with this many seeds, and average the scores.")] = 1
+
+
+@dataclass(frozen=True)
+class Training(OptionGroup):
+    """Keywords of `tapecast.Forecaster`, which `evaluate`, `study` and `audit` take too."""
+
+    horizon: Annotated[
+        list[str] | None,
+        _training(
+            "--horizon", "H", "Steps (100) or a duration (5m); several with commas.", "books 5m, bars one bar"
+        ),
+    ] = None
+    targets: Annotated[
+        list[str] | None,
+        _training("--target", "SYMBOL", "Forecast only these; the others remain inputs."),
+        Parsed(symbols),
+    ] = None
+    index: Annotated[
+        list[str] | None,
+        _training("--market", "SYMBOL", "An index: an input, never a target."),
+        Parsed(symbols),
+    ] = None
+    recipe: Annotated[
+        str, _training("--recipe", "default|paper", "paper: train exactly as the model's paper says.")
+    ] = "default"
+    changes: Changes = None
+    config: Annotated[
+        Path | None, _training("--config", "FILE.toml", "Settings from a file; --set overrides them.")
+    ] = None
+    interval: Annotated[
+        float, _training("--interval", "SHARE", "The share of outcomes that intervals should cover.")
+    ] = 0.8
+    seed: Seed = 0
+    device: Device = "auto"
+
+    def keywords(self) -> dict[str, Any]:
+        """`--config` and `--set` become one keyword, `settings`."""
+        chosen = super().keywords()
+        return chosen | {"settings": settings(chosen.pop("config", None), chosen.pop("changes", None))}
+
+
+@dataclass(frozen=True)
+class Workers(OptionGroup):
+    """Keywords of `tapecast.evaluate` that say where its fits run."""
+
+    jobs: Annotated[int, _workers("--jobs", "N", "Run this many fits at once, each in a process.")] = 1
+    cluster: Annotated[
+        str | None, _workers("--cluster", "ADDRESS", "Run the fits on this Dask scheduler's workers.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Output(OptionGroup):
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")] = False
+    as_json: Json = False
 
 
 def settings(config: Path | None, changes: list[str] | None) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`inspect` and `convert`, and the options that every command reads data with."""
+"""`inspect` and `convert`, and how every command reads its data."""
 
 import json
 from collections.abc import Mapping
@@ -8,79 +8,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tapecast import progress
-from tapecast.cli.options import Json
-from tapecast.errors import InputError
+from tapecast.cli.options import Data, Json, Output, Reading
 from tapecast.outputs import MARKETS
 
 if TYPE_CHECKING:
     from tapecast.market import Clock, Market
     from tapecast.market.store import Source
 
-_PANEL = "What a file does not say itself"
 _LISTED = 12
 
-Data = Annotated[
-    list[str], typer.Argument(help="Files, folders or globs of order books or bars.", show_default=False)
-]
-Columns = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--column",
-        metavar="NAME=THEIRS",
-        help="Which column holds what, such as close=Settle. May be repeated.",
-        rich_help_panel=_PANEL,
-    ),
-]
-Symbol = Annotated[
-    str | None,
-    typer.Option(
-        "--symbol",
-        help="The symbol, if no column holds it. By default, from the file's name.",
-        rich_help_panel=_PANEL,
-    ),
-]
-Date = Annotated[
-    str | None,
-    typer.Option(
-        "--date",
-        metavar="YYYY-MM-DD",
-        help="The date, if rows have only times of day.",
-        rich_help_panel=_PANEL,
-    ),
-]
-DateFormat = Annotated[
-    str | None,
-    typer.Option(
-        "--date-format",
-        metavar="FORMAT",
-        help="How dates are spelled, such as %d/%m/%Y.",
-        rich_help_panel=_PANEL,
-    ),
-]
-Every = Annotated[
-    str | None,
-    typer.Option(
-        "--every",
-        metavar="DURATION",
-        help="The clock's step for order books, such as 3s. By default, from the earliest rows.",
-        rich_help_panel=_PANEL,
-    ),
-]
 
-
-def inspect(
-    data: Data,
-    columns: Columns = None,
-    symbol: Symbol = None,
-    date: Date = None,
-    date_format: DateFormat = None,
-    every: Every = None,
-    as_json: Json = False,
-) -> None:
+def inspect(data: Data, reading: Reading, as_json: Json = False) -> None:
     """Show what was read, and what was set aside and why."""
+    from tapecast.market import read
     from tapecast.market.summary import summarise
 
-    summary = summarise(_read(data, columns, symbol, date, date_format, every))
+    summary = summarise(read(data, **reading.keywords()))
     typer.echo(json.dumps(summary, indent=2) if as_json else _described(summary))
 
 
@@ -90,23 +33,18 @@ def convert(
         Path,
         typer.Option("--out", metavar="FILE", help="The .parquet or .csv file to write.", show_default=False),
     ],
-    columns: Columns = None,
-    symbol: Symbol = None,
-    date: Date = None,
-    date_format: DateFormat = None,
-    every: Every = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
-    as_json: Json = False,
+    reading: Reading,
+    output: Output,
 ) -> None:
     """Write the data as the canonical table: cleaned, adjusted and on one clock."""
     from tapecast.market.summary import summarise
     from tapecast.market.tables import check_table, write_table
 
-    check_table(out, overwrite=overwrite)
-    market = read_market(data, columns, symbol, date, date_format, every)
+    check_table(out, overwrite=output.overwrite)
+    market = read_market(data, reading)
     table = market.to_polars()
-    write_table(table, out, overwrite=overwrite)
-    if as_json:
+    write_table(table, out, overwrite=output.overwrite)
+    if output.as_json:
         typer.echo(json.dumps({"out": str(out), **summarise(market)}, indent=2))
     else:
         typer.echo(
@@ -114,36 +52,21 @@ def convert(
         )
 
 
-def read_market(
-    data: list[str],
-    columns: list[str] | None,
-    symbol: str | None,
-    date: str | None,
-    date_format: str | None,
-    every: str | None,
-    clock: "Clock | None" = None,
-) -> "Market":
+def read_market(data: list[str], reading: Reading, clock: "Clock | None" = None) -> "Market":
     """Read a command's data, with a note on standard error if any of it is set aside or suspect."""
-    market = _read(data, columns, symbol, date, date_format, every, clock)
+    from tapecast.market import read
+
+    market = read(data, clock=clock, **reading.keywords())
     _remark_on(market.notes)
     return market
 
 
-def read_source(
-    work: Path,
-    data: list[str],
-    columns: list[str] | None,
-    symbol: str | None,
-    date: str | None,
-    date_format: str | None,
-    every: str | None,
-) -> "Source":
+def read_source(work: Path, data: list[str], reading: Reading) -> "Source":
     """As `read_market`, but many order books go to the work folder instead of into memory."""
     from tapecast.market.by_day import read_to_disk
 
-    hints = {"columns": column_names(columns), "symbol": symbol, "date": date, "date_format": date_format}
     with progress.shown():
-        market = read_to_disk(data, work / MARKETS, every=every, **hints)
+        market = read_to_disk(data, work / MARKETS, **reading.keywords())
     _remark_on(market.notes)
     return market
 
@@ -158,39 +81,6 @@ def _remark_on(notes: Mapping[str, Any]) -> None:
         remarks.append(f"Suspected unadjusted split: {_suspect(suspects[0])}{more}.")
     if remarks:
         typer.echo(printable("\n".join(remarks) + " `tapecast inspect` has the details."), err=True)
-
-
-def _read(
-    data: list[str],
-    columns: list[str] | None,
-    symbol: str | None,
-    date: str | None,
-    date_format: str | None,
-    every: str | None,
-    clock: "Clock | None" = None,
-) -> "Market":
-    from tapecast.market import read
-
-    return read(
-        data,
-        columns=column_names(columns),
-        symbol=symbol,
-        date=date,
-        date_format=date_format,
-        every=every,
-        clock=clock,
-    )
-
-
-def column_names(columns: list[str] | None) -> dict[str, str]:
-    chosen: dict[str, str] = {}
-    for pair in columns or []:
-        ours, equals, theirs = (part.strip() for part in pair.partition("="))
-        if not (ours and equals and theirs):
-            raise InputError(f"--column {pair} is not NAME=THEIRS. Write it like --column close=Settle.")
-        if chosen.setdefault(ours, theirs) != theirs:
-            raise InputError(f"--column names both {chosen[ours]} and {theirs} for {ours}. Keep one.")
-    return chosen
 
 
 def _described(summary: dict[str, Any]) -> str:

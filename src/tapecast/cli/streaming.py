@@ -7,8 +7,10 @@ from typing import Annotated
 
 import typer
 
-from tapecast.cli import options, reading
+from tapecast.cli import options
 from tapecast.cli.forecasting import ModelFolder, print_cautions
+from tapecast.cli.groups import Without
+from tapecast.cli.reading import read_market
 from tapecast.errors import InputError
 
 
@@ -29,10 +31,8 @@ def stream(
         str, typer.Option(metavar="auto|onnx|torch", help="What runs a network. auto: the faster here.")
     ] = "auto",
     device: options.Device = "cpu",
-    columns: reading.Columns = None,
-    symbol: reading.Symbol = None,
-    date: reading.Date = None,
-    date_format: reading.DateFormat = None,
+    *,
+    reading: Annotated[options.Reading, Without("every")],
 ) -> None:
     """Read canonical rows as JSON Lines, and write each step's forecasts as soon as it is complete.
 
@@ -42,13 +42,11 @@ def stream(
     from tapecast.live.lines import serve
     from tapecast.live.stream import Stream
 
-    if not history and (columns or symbol or date or date_format):
-        raise InputError("--column, --symbol, --date and --date-format describe --history files. Give some.")
+    if not history and reading.keywords():
+        raise InputError("Options such as --column and --symbol describe --history files. Give some.")
     forecaster = Forecaster.load(model, device=device)
     fitted, clock = forecaster.fitted, forecaster.fitted.reading_clock
-    market = (
-        reading.read_market(history, columns, symbol, date, date_format, None, clock) if history else None
-    )
+    market = read_market(history, reading, clock) if history else None
     live = Stream(fitted, market, expect=options.symbols(expect), engine=engine)
     if market is not None:
         print_cautions(forecaster, market)
@@ -61,12 +59,13 @@ def stream(
 def export(
     model: ModelFolder,
     out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="The file to write.", show_default=False)],
-    overwrite: options.Overwrite = False,
-    as_json: options.Json = False,
+    output: options.Output,
 ) -> None:
     """Write a model's network as ONNX. A model with a network per stock gets a file for each."""
     from tapecast.forecaster import Forecaster
     from tapecast.live.export import export as write_onnx
 
-    files = list(map(str, write_onnx(Forecaster.load(model, device="cpu").fitted, out, overwrite=overwrite)))
-    typer.echo(json.dumps({"out": files}) if as_json else "\n".join(f"Wrote {file}" for file in files))
+    files = list(
+        map(str, write_onnx(Forecaster.load(model, device="cpu").fitted, out, overwrite=output.overwrite))
+    )
+    typer.echo(json.dumps({"out": files}) if output.as_json else "\n".join(f"Wrote {file}" for file in files))

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tapecast import progress
-from tapecast.cli import options, reading
+from tapecast.cli import options
 from tapecast.cli.evaluating import exit_if_failed, save_run, working_on
+from tapecast.cli.reading import printable, read_market
 
 if TYPE_CHECKING:
     from tapecast.evaluation.run import Run
@@ -18,70 +19,30 @@ def study(
     paper: Annotated[
         str, typer.Argument(help="fdg-trans for order books, or agkn for bars.", show_default=False)
     ],
-    data: reading.Data,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="RUN", help="A folder for the forecasts, the metrics and the report."),
-    ] = None,
+    data: options.Data,
+    out: options.RunFolder = None,
     model: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="Further rows, such as tlob.")
     ] = None,
-    test_from: options.TestFrom = None,
-    test_to: options.TestTo = None,
-    train_days: options.TrainDays = None,
-    refit_every: options.RefitEvery = None,
-    horizon: options.Horizon = None,
-    target: options.Targets = None,
-    index: options.Index = None,
-    recipe: options.Recipe = "default",
-    changes: options.Changes = None,
-    config: options.Config = None,
-    interval: options.Interval = 0.8,
-    seed: options.Seed = 0,
-    seeds: options.Seeds = 1,
-    device: options.Device = "auto",
-    jobs: options.Jobs = 1,
-    cluster: options.Cluster = None,
-    columns: reading.Columns = None,
-    symbol: reading.Symbol = None,
-    date: reading.Date = None,
-    date_format: reading.DateFormat = None,
-    every: reading.Every = None,
-    overwrite: options.Overwrite = False,
-    as_json: options.Json = False,
+    *,
+    split: options.Split,
+    training: options.Training,
+    workers: options.Workers,
+    reading: options.Reading,
+    output: options.Output,
 ) -> None:
     """Run a paper's whole experiment on your data, and see which of its claims hold."""
     from tapecast.experiments.study import find_paper, study
 
     find_paper(paper)
-    settings = options.settings(config, changes)
-    with working_on(out, overwrite=overwrite) as work:
-        market = reading.read_market(data, columns, symbol, date, date_format, every)
+    chosen = split.keywords() | training.keywords() | workers.keywords()
+    with working_on(out, overwrite=output.overwrite) as work:
+        market = read_market(data, reading)
         with progress.shown():
-            run = study(
-                paper,
-                market,
-                models=model or (),
-                horizon=horizon,
-                test_from=test_from,
-                test_to=test_to,
-                train_days=train_days,
-                refit_every=refit_every,
-                targets=options.symbols(target),
-                index=options.symbols(index),
-                recipe=recipe,
-                settings=settings,
-                interval=interval,
-                seed=seed,
-                seeds=seeds,
-                device=device,
-                jobs=jobs,
-                cluster=cluster,
-                resume=work,
-            )
+            run = study(paper, market, models=model or (), resume=work, **chosen)
         if out:
-            save_run(run, out, overwrite=overwrite)
-        if as_json:
+            save_run(run, out, overwrite=output.overwrite)
+        if output.as_json:
             typer.echo(json.dumps(run.metrics, indent=2))
         else:
             _show(run, out)
@@ -103,4 +64,4 @@ def _show(run: "Run", folder: Path | None) -> None:
     lines += ["", run.metrics["verdict"]["text"]]
     if folder:
         lines += ["", f"Report: {folder / 'report.html'}"]
-    typer.echo(reading.printable("\n".join(lines)))
+    typer.echo(printable("\n".join(lines)))
