@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from tapecast import Forecaster
-from tapecast.evaluation import audit as audit_module
+from tapecast.experiments import audit as audit_module
 from tapecast.models.registry import MODELS
 
 
