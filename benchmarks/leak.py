@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from tapecast.decompose import ceemdan
-from tapecast.features.labels import forecastable, future_returns
+from tapecast.labels import ReturnLabel, forecastable
 from tapecast.market import Market, read
 from tapecast.market.market import Array
 from tapecast.market.simulator import INDEX, simulate_bars, simulate_books
@@ -27,7 +27,10 @@ TRAINING_SHARE, PENALTY = 0.7, 0.01
 def stock_r2(market: Market, column: int, horizon: int) -> tuple[float, float]:
     """R² in per cent on the last 30% of steps: from trailing windows, and from the whole series."""
     steps = np.flatnonzero(market.present[:, column])
-    prices, outcomes = np.log(market.price[steps, column]), future_returns(market, horizon)[steps, column]
+    prices, outcomes = (
+        np.log(market.price[steps, column]),
+        ReturnLabel(horizon).outcomes(market)[steps, column],
+    )
     ends = np.flatnonzero(forecastable(market)[steps, column] & ~np.isnan(outcomes))
     ends = ends[ends >= WINDOW - 1][:: BOOK_STRIDE if market.kind == "book" else 1]
     windows = ends[:, None] + np.arange(1 - WINDOW, 1)

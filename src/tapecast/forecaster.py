@@ -11,11 +11,11 @@ import polars as pl
 from tapecast import progress
 from tapecast.errors import InputError
 from tapecast.features.books import LEVELS
-from tapecast.features.labels import (
+from tapecast.labels import (
     Horizon,
+    ReturnLabel,
     check_reach,
     forecastable,
-    future_returns,
     horizon_steps,
 )
 from tapecast.live.export import export
@@ -245,7 +245,7 @@ def symbol_list(symbols: Symbols) -> list[str]:
 def _table(name: str, market: Market, fitted: Fitted, forecasts: Array, half_widths: Array) -> pl.DataFrame:
     steps, columns, places = np.nonzero(~np.isnan(forecasts))
     forecast, half_width = forecasts[steps, columns, places], half_widths[steps, columns, places]
-    actual = np.stack([future_returns(market, horizon) for horizon in fitted.horizons], axis=-1)
+    actual = np.stack([ReturnLabel(horizon).outcomes(market) for horizon in fitted.horizons], axis=-1)
     return pl.DataFrame(
         {
             "symbol": pl.Series(market.symbols, dtype=pl.String).gather(columns),

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.stats import norm, spearmanr
 
 from tapecast import Forecaster, evaluate, simulate_bars, simulate_books
-from tapecast.features.labels import future_returns
 from tapecast.features.scale_free import BookInputs
+from tapecast.labels import ReturnLabel
 from tapecast.models.splits import held_out_blocks, lessons, ranked
 from tapecast.pipeline import calibration
 
@@ -14,7 +14,7 @@ SIMULATION = simulate_books(stocks=2, days=10, steps=400, signal=0.4, lead_lag=0
 MARKET, HORIZONS = SIMULATION.market, (20, 100)
 MAKER = BookInputs("market", constants=False)
 INPUTS = MAKER.run(MARKET)
-LABELS = np.stack([future_returns(MARKET, h) / INPUTS.unit / np.sqrt(h) for h in HORIZONS], axis=-1)
+LABELS = np.stack([ReturnLabel(h).outcomes(MARKET) / INPUTS.unit / np.sqrt(h) for h in HORIZONS], axis=-1)
 
 
 def lesson(block, labels=LABELS, smooth=None):

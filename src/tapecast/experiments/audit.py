@@ -12,8 +12,8 @@ import polars as pl
 from tapecast import progress
 from tapecast.errors import InputError
 from tapecast.experiments.splits import Day, folds
-from tapecast.features.labels import forecastable
 from tapecast.forecaster import Forecaster
+from tapecast.labels import forecastable
 from tapecast.market.market import Market
 from tapecast.market.notes import Notes
 from tapecast.market.reading import Request

@@ -19,8 +19,8 @@ from tapecast.experiments.dispatch import Failure, complete
 from tapecast.experiments.executors import check_workers
 from tapecast.experiments.jobs import Job
 from tapecast.experiments.splits import Day, Fold, folds
-from tapecast.features.labels import Horizon, forecastable, future_returns, horizon_steps
 from tapecast.forecaster import Forecaster, Symbols, as_market, symbol_list
+from tapecast.labels import Horizon, ReturnLabel, forecastable, horizon_steps
 from tapecast.market.calendars import LATER_CLOSE
 from tapecast.market.market import Market
 from tapecast.market.store import Source, StoredMarket, fingerprint, part_bounds
@@ -157,7 +157,7 @@ def _has_outcomes(market: Source, plan: Fitted, train: int, first: int, stop: in
     """Whether any of these test steps would be scored."""
     history = first if market.starts[first] else train
     seen = market.steps(history, stop + plan.horizons[-1])
-    known = ~np.isnan(future_returns(seen, plan.horizons[-1])) & forecastable(seen)
+    known = ~np.isnan(ReturnLabel(plan.horizons[-1]).outcomes(seen)) & forecastable(seen)
     return bool((known & plan.is_target(market.symbols))[first - history : stop - history].any())
 
 

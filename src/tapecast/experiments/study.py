@@ -12,8 +12,8 @@ from tapecast.evaluation.run import Run
 from tapecast.experiments.claims import findings
 from tapecast.experiments.evaluate import evaluate, model_names
 from tapecast.experiments.splits import folds
-from tapecast.features.labels import Horizon, horizon_steps
 from tapecast.forecaster import Symbols, as_market, symbol_list
+from tapecast.labels import Horizon, horizon_steps
 from tapecast.market.market import Market
 from tapecast.models.registry import KIND_NAMES, find, resolve, share_out
 from tapecast.models.settings import NetworkSettings

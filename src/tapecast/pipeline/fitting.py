@@ -5,8 +5,8 @@ import torch
 
 from tapecast import progress
 from tapecast.features.inputs import Inputs
-from tapecast.features.labels import BOOK_HISTORY, forecastable, future_returns, training_returns
 from tapecast.features.levels import Scaler
+from tapecast.labels import BOOK_HISTORY, ReturnLabel, forecastable
 from tapecast.market.market import Array, Market
 from tapecast.market.store import release
 from tapecast.models.settings import FitSettings
@@ -46,7 +46,7 @@ def fit(fitted: Fitted, market: Market, interval: float, seed: int, device: torc
 
 def known_outcomes(fitted: Fitted, market: Market) -> Array:
     """The rows of stocks, not indices, that have their history and the longest horizon's outcome."""
-    known = forecastable(market) & ~np.isnan(training_returns(market, fitted.horizons[-1]))
+    known = forecastable(market) & ~np.isnan(ReturnLabel(fitted.horizons[-1]).training_outcomes(market))
     return known & ~np.isin(market.symbols, fitted.indices)
 
 
@@ -113,7 +113,7 @@ def _labels(fitted: Fitted, market: Market, inputs: Inputs, taught: Array) -> Ar
     labels = np.empty((*market.present.shape, len(fitted.learned_horizons)), np.float32)
     usable = taught & (inputs.age >= (_WARM_UP if market.kind == "book" else 1))
     for column, horizon in enumerate(fitted.learned_horizons):
-        returns = np.where(usable, training_returns(market, horizon), np.nan)
+        returns = np.where(usable, ReturnLabel(horizon).training_outcomes(market), np.nan)
         if fitted.ranked:
             labels[..., column] = ranked(returns)
         else:
@@ -136,7 +136,7 @@ def _calibrate(fitted: Fitted, market: Market, inputs: Inputs, held_out: HeldOut
     for column, horizon in enumerate(fitted.horizons):
         scale = inputs.volatility[steps, symbols] * np.sqrt(horizon)
         outcome, forecast = (
-            future_returns(market, horizon)[steps, symbols] / scale,
+            ReturnLabel(horizon).outcomes(market)[steps, symbols] / scale,
             forecasts[:, column] / scale,
         )
         outcome, forecast = outcome[~np.isnan(outcome)], forecast[~np.isnan(outcome)]

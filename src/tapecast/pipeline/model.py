@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from tapecast.features.inputs import InputMaker, Inputs
-from tapecast.features.labels import BOOK_HISTORY
 from tapecast.features.levels import BarLevels, BookLevels, Scaler
 from tapecast.features.scale_free import BarInputs, BookInputs
+from tapecast.labels import BOOK_HISTORY
 from tapecast.market.market import Array, Clock, Kind, Market
 from tapecast.models.estimator import Learner, Task
 from tapecast.models.registry import find

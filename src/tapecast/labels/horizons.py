@@ -1,4 +1,4 @@
-"""Outcomes, which look ahead. They serve as labels and scores, and never reach a model's inputs."""
+"""How far ahead to forecast, and from which rows."""
 
 from collections.abc import Sequence
 
@@ -14,31 +14,10 @@ MAX_HORIZONS = 16
 Horizon = int | str | Sequence[int | str] | None
 
 
-def future_returns(market: Market, horizon: int) -> Array:
-    """The simple return over the next `horizon` steps, `[step, symbol]`; NaN if unknown or across a break."""
-    returns = np.full(market.present.shape, np.nan)
-    if horizon < len(market):
-        if market.kind == "book":
-            unbroken = market.age[horizon:] > horizon
-        else:
-            stretch = np.cumsum(market.starts)
-            unbroken = (stretch[horizon:] == stretch[:-horizon])[:, None]
-        returns[:-horizon] = np.where(unbroken, market.price[horizon:] / market.price[:-horizon] - 1, np.nan)
-    return returns
-
-
-def training_returns(market: Market, horizon: int) -> Array:
-    """Future returns that are fit to learn from: none from a one-sided book or across a suspected split."""
-    returns = np.where(market.two_sided, future_returns(market, horizon), np.nan)
-    if market.suspect.any():
-        suspects = np.cumsum(market.suspect, axis=0)
-        returns[:-horizon][suspects[horizon:] != suspects[:-horizon]] = np.nan
-    return returns
-
-
 def forecastable(market: Market) -> Array:
     """The rows that get a forecast. It depends on the past alone."""
-    return market.two_sided & (market.age >= BOOK_HISTORY) if market.kind == "book" else market.present
+    ready = market.two_sided & (market.age >= BOOK_HISTORY) if market.kind == "book" else market.present
+    return ready & market.eligible
 
 
 def horizon_steps(horizon: Horizon, market: Market) -> tuple[int, ...]:

@@ -1,0 +1,15 @@
+"""What is forecast. Labels look ahead: they serve training and scores, and never reach the inputs."""
+
+from tapecast.labels.horizons import BOOK_HISTORY, Horizon, check_reach, forecastable, horizon_steps
+from tapecast.labels.returns import ENTRIES, ReturnLabel, check_entry
+
+__all__ = [
+    "BOOK_HISTORY",
+    "ENTRIES",
+    "Horizon",
+    "ReturnLabel",
+    "check_entry",
+    "check_reach",
+    "forecastable",
+    "horizon_steps",
+]

@@ -1,0 +1,65 @@
+"""The return over a horizon, from the price at which a position is entered."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from tapecast.errors import InputError
+from tapecast.market.market import Array, Kind, Market
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An outcome runs from `price`, `delay` steps after the forecast, to that price a horizon later."""
+
+    price: Callable[[Market], Array]
+    delay: int
+
+
+ENTRIES = {
+    "close": Entry(lambda market: market.price, delay=0),  # for books, the mid-price
+    "next-open": Entry(lambda market: market.fields["open"], delay=1),
+    "next-close": Entry(lambda market: market.price, delay=1),
+}
+
+
+@dataclass(frozen=True)
+class ReturnLabel:
+    horizon: int
+    entry: str = "close"
+    baseline: ClassVar[float] = 0.0  # the forecast of someone who knows nothing
+
+    @property
+    def reach(self) -> int:
+        """The outcome of step `t` is known at step `t + reach`."""
+        return ENTRIES[self.entry].delay + self.horizon
+
+    def outcomes(self, market: Market) -> Array:
+        """Simple returns `[step, symbol]`; NaN if unknown, or across a break or a masked return."""
+        entry, reach = ENTRIES[self.entry], self.reach
+        returns = np.full(market.present.shape, np.nan)
+        if reach >= len(market):
+            return returns
+        if market.kind == "book":
+            unbroken = market.age[reach:] > reach
+        else:
+            breaks = np.cumsum(market.starts)[:, None]
+            if market.suspect.any():
+                breaks = breaks + np.cumsum(market.suspect, axis=0)
+            unbroken = breaks[reach:] == breaks[:-reach]
+        price = entry.price(market)
+        returns[:-reach] = np.where(unbroken, price[reach:] / price[entry.delay : -self.horizon] - 1, np.nan)
+        return returns
+
+    def training_outcomes(self, market: Market) -> Array:
+        """The outcomes that are fit to learn from: none from a one-sided book or outside the universe."""
+        return np.where(market.two_sided & market.eligible, self.outcomes(market), np.nan)
+
+
+def check_entry(entry: str, kind: Kind) -> None:
+    if entry not in ENTRIES:
+        raise InputError(f"There is no --entry {entry!r}. Choose from {', '.join(ENTRIES)}.")
+    if kind == "book" and entry != "close":
+        raise InputError(f"--entry {entry} is for bars. A book's outcome starts at its mid-price.")
