@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
-from tapecast.evaluation.significance import Blocks, correct_for_many, diebold_mariano
+from tapecast.evaluation.significance import Blocks, diebold_mariano, holm_adjust
 from tapecast.market.simulator import simulate_bars, simulate_books
 from tests.evaluation.cheap_runs import make_run, regression_run, score_of
 
@@ -34,7 +34,7 @@ def test_intervals_and_tests_hold_with_overlapping_horizons_and_correlated_stock
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=8))
 def test_holms_correction_matches_statsmodels_and_skips_what_was_not_tested(p_values):
     family = [{"p_value": p} for p in [None, *p_values]]
-    correct_for_many(family)
+    holm_adjust(family)
     adjusted = sm.stats.multipletests(p_values, method="holm")[1]
     assert [test["p_adjusted"] for test in family] == pytest.approx([None, *adjusted])
     assert [test["significant"] for test in family] == [None, *(adjusted < 0.025)]

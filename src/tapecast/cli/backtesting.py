@@ -50,8 +50,8 @@ def backtest(
     """Trade a run's forecasts, and show what is left after costs."""
     from tapecast.evaluation import backtest as trading
     from tapecast.evaluation.backtest.tables import backtest_table
+    from tapecast.evaluation.records import horizon_label
     from tapecast.evaluation.run import Run
-    from tapecast.evaluation.verdict import horizon_label
     from tapecast.market.durations import parse_horizon
     from tapecast.market.tables import write_table
     from tapecast.report import write_report

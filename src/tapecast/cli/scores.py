@@ -25,7 +25,7 @@ def print_scores(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> Non
     """Print a leaderboard per horizon, R² per stock where stocks are few, and last the verdict."""
     from tapecast.evaluation.leaderboard import leaderboard, number, ranked_scores
     from tapecast.evaluation.panel import NO_CHANGE
-    from tapecast.evaluation.verdict import horizon_label
+    from tapecast.evaluation.records import horizon_label
 
     console = Console(highlight=False)
     verdict, starred = metrics["verdict"], False

@@ -11,7 +11,7 @@ from tapecast.errors import InputError
 from tapecast.evaluation.outcomes import figures, mean_of_known
 from tapecast.evaluation.panel import NO_CHANGE, Table, collected, distinct, scored_rows
 from tapecast.evaluation.scoring import Scoring, Share
-from tapecast.evaluation.significance import Blocks, Comparison, correct_for_many
+from tapecast.evaluation.significance import Blocks, Comparison, holm_adjust
 from tapecast.evaluation.verdict import Score, reach_verdict
 from tapecast.market.market import Array
 
@@ -49,9 +49,9 @@ def compute_metrics(forecasts: Table, quotes: Table, settings: Mapping[str, Any]
             _compare(entries, scoring, horizon, ranked=settings["kind"] == "bars")
             scores += [entry.score for entry in entries]
     # A verdict of skill can rest on either measure, so the two share one correction.
-    correct_for_many(_comparisons(scores, "vs_no_change", "rank_ic_vs_zero"))
-    correct_for_many(_comparisons(scores, "vs_baseline", "rank_ic_vs_baseline"))
-    correct_for_many(_comparisons(scores, "tradable_rank_ic_vs_zero"))
+    holm_adjust(_comparisons(scores, "vs_no_change", "rank_ic_vs_zero"))
+    holm_adjust(_comparisons(scores, "vs_baseline", "rank_ic_vs_baseline"))
+    holm_adjust(_comparisons(scores, "tradable_rank_ic_vs_zero"))
     return {"verdict": reach_verdict(scores, settings), "scores": scores}
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from scipy.stats import rankdata
 
-from tapecast.evaluation.panel import Grid, Table, limit_locks, shifted
+from tapecast.evaluation.panel import Panel, Table, limit_locks, shifted
 from tapecast.market.market import Array
 
 BASIS_POINTS = 1e4
@@ -44,9 +44,9 @@ class Outcomes:
     """The scored rows of one horizon. Arrays are `[step, symbol]`, and 0 where a cell is not scored."""
 
     def __init__(
-        self, rows: pl.DataFrame, quotes: Table, kind: str, horizon: int, grid: Grid | None = None
+        self, rows: pl.DataFrame, quotes: Table, kind: str, horizon: int, grid: Panel | None = None
     ) -> None:
-        self.grid = grid or Grid.of(rows)
+        self.grid = grid or Panel.of(rows)
         actual, price = self.grid.arrays(rows, "actual", "price")
         self.scored = ~np.isnan(actual)
         self.actual, self.price = np.nan_to_num(actual), np.nan_to_num(price)
@@ -138,9 +138,9 @@ def _ratio(top: Array, bottom: Array) -> Array:
     return top / np.where(bottom > 0, bottom, np.nan)
 
 
-def _tradable_returns(scored: Grid, quotes: Table, horizon: int) -> Array:
+def _tradable_returns(scored: Panel, quotes: Table, horizon: int) -> Array:
     """From the next open to the open `horizon` steps after it; NaN if the next bar is locked or missing."""
-    grid = Grid(np.union1d(Grid.of(quotes).times, scored.times), scored.symbols)
+    grid = Panel(np.union1d(Panel.of(quotes).times, scored.times), scored.symbols)
     open_, high, low, close = grid.arrays(quotes, "open", "high", "low", "close")
     entry = np.where(limit_locks(high, low, close) == 0, open_, np.nan)
     returns = shifted(open_, 1 + horizon) / shifted(entry, 1) - 1

@@ -17,14 +17,14 @@ Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class Panel:
     """The steps and symbols that arrays are laid out on."""
 
     times: Array  # datetime64[ms], increasing
     symbols: tuple[str, ...]
 
     @classmethod
-    def of(cls, table: Table) -> "Grid":
+    def of(cls, table: Table) -> "Panel":
         times = distinct(table, "timestamp").sort().to_numpy().astype("datetime64[ms]")
         return cls(times, tuple(sorted(distinct(table, "symbol"))))
 

@@ -6,6 +6,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from tapecast.evaluation.panel import Panel, Table, calendar
+from tapecast.market.clock import clock_of
+from tapecast.market.market import BAR_FIELDS, Market
 from tapecast.market.store import Source, part_bounds
 
 
@@ -13,8 +16,32 @@ def quote_parts(market: Source, first: int, stop: int) -> Iterator[pl.DataFrame]
     """`Run.quotes` for these steps, in parts. A field that is empty throughout a part is not in it."""
     stretches = 0
     for bounds in part_bounds(market, first, min(stop, len(market))):
-        part = market.steps(*bounds)
-        table = replace(part.best_levels(1), carried=None).to_polars().drop("trading_day", strict=False)
+        part = replace(market.steps(*bounds).best_levels(1), carried=None)
+        if part.kind == "book":  # only portfolios of bars read the user's columns
+            part = replace(part, extras={})
         steps = np.nonzero(part.present)[0]
+        table = part.to_polars().drop("trading_day", strict=False)
+        if part.suspect.any():
+            table = table.with_columns(suspect=part.suspect[part.present])
         yield table.with_columns(day=part.days[steps], stretch=stretches + np.cumsum(part.starts)[steps])
         stretches += int(part.starts.sum())
+
+
+def quoted_bars(quotes: Table, step_ms: int) -> Market:
+    """A run's quotes of bars as a `Market` again, so that labels can be asked about them."""
+    panel, steps = Panel.of(quotes), calendar(quotes)
+    names = [name for name in (*BAR_FIELDS, "suspect", "in_universe") if name in quotes.collect_schema()]
+    arrays = dict(zip(names, panel.arrays(quotes, *names), strict=True))
+    unknown = np.full(arrays["close"].shape, np.nan)
+    return Market(
+        kind="bars",
+        clock=clock_of("bars", step_ms),
+        symbols=panel.symbols,
+        times=panel.times,
+        days=steps["day"].to_numpy(),
+        starts=(steps["stretch"].diff() != 0).fill_null(True).to_numpy(),
+        present=~np.isnan(arrays["close"]),
+        suspect=arrays.get("suspect", unknown) == 1,
+        fields={name: arrays.get(name, unknown) for name in BAR_FIELDS},
+        members=arrays["in_universe"] == 1 if "in_universe" in arrays else None,
+    )

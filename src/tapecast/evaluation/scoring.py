@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from tapecast.evaluation.outcomes import STRONGEST_SHARE, Outcomes
-from tapecast.evaluation.panel import NO_CHANGE, Grid, Table, collected, scored_rows
+from tapecast.evaluation.panel import NO_CHANGE, Panel, Table, collected, scored_rows
 from tapecast.evaluation.significance import Blocks, Comparison
 from tapecast.market.market import Array
 
@@ -51,7 +51,7 @@ class Scoring:
             pl.col("horizon") == horizon, pl.col("model").is_in(self._models)
         )
         self._quotes, self._kind, self._horizon = quotes.lazy(), kind, horizon
-        self.grid = Grid.of(scored_rows(self._forecasts, horizon))
+        self.grid = Panel.of(scored_rows(self._forecasts, horizon))
         self.blocks = Blocks(len(self.grid.times), horizon)
 
         totals, thresholds = self._survey()
@@ -93,7 +93,7 @@ class Scoring:
         level = 1 - STRONGEST_SHARE
         return totals, {model: float(np.quantile(np.concatenate(samples[model]), level)) for model in samples}
 
-    def _parts(self, *columns: str) -> Iterator[tuple[slice, Grid, dict[str, pl.DataFrame]]]:
+    def _parts(self, *columns: str) -> Iterator[tuple[slice, Panel, dict[str, pl.DataFrame]]]:
         """Runs of steps, each with its grid and every model's rows."""
         times, symbols = self.grid.times, self.grid.symbols
         cells = max(ROWS_AT_ONCE // len(self._models), _FEWEST_CELLS)
@@ -102,7 +102,7 @@ class Scoring:
             self._forecasts.select("model", "symbol", "timestamp", *columns) if columns else self._forecasts
         )
         for first in range(0, len(times), size):
-            part = Grid(times[first : first + size], symbols)
+            part = Panel(times[first : first + size], symbols)
             rows = collected(forecasts.filter(part.covers()))
             found = rows.partition_by("model", as_dict=True)
             yield (

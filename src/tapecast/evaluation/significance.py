@@ -85,7 +85,7 @@ def diebold_mariano(gain: Array, lags: int) -> float | None:
     return float(gain.sum() / np.sqrt(variance)) if variance > 0 else None
 
 
-def correct_for_many(family: Sequence[Comparison]) -> None:
+def holm_adjust(family: Sequence[Comparison]) -> None:
     """Add Holm's `p_adjusted` and `significant` to each comparison; None where there was too little data."""
     for comparison in family:
         comparison.update(p_adjusted=None, significant=None)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tapecast.evaluation.records import horizon_label
 from tapecast.evaluation.significance import HORIZONS_PER_BLOCK, MIN_BLOCKS, Comparison
 from tapecast.market.market import DAY_MS
 
@@ -10,15 +11,6 @@ LEAK_RATIO = 0.8  # of no-change's price MSE; honest forecasts of daily bars sta
 
 Score = dict[str, Any]
 Finding = tuple[str, list[str]]  # a headline, and the sentences that support it
-
-
-def horizon_label(horizon: int, settings: Mapping[str, Any]) -> str:
-    """A horizon as a duration: `5 min`, `1 day`."""
-    span = horizon * settings["step_ms"]
-    if span >= DAY_MS and span % DAY_MS == 0:
-        return "1 day" if span == DAY_MS else f"{span // DAY_MS} days"
-    units = ((3_600_000, "h"), (60_000, "min"), (1_000, "s"), (1, "ms"))
-    return next(f"{span // size} {unit}" for size, unit in units if span % size == 0)
 
 
 def reach_verdict(scores: Sequence[Score], settings: Mapping[str, Any]) -> dict[str, Any]:

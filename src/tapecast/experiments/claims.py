@@ -11,7 +11,7 @@ from tapecast.evaluation.outcomes import Outcomes
 from tapecast.evaluation.panel import rows_of, scored_rows
 from tapecast.evaluation.papers import REFERENCES, Claim, Paper
 from tapecast.evaluation.run import Run
-from tapecast.evaluation.significance import LEVEL, Blocks, Comparison, correct_for_many
+from tapecast.evaluation.significance import LEVEL, Blocks, Comparison, holm_adjust
 from tapecast.evaluation.verdict import Score
 from tapecast.experiments.evaluate import UNSEEDED
 from tapecast.market.market import Array
@@ -109,7 +109,7 @@ def _leads(paper: Paper, run: Run, scores: Mapping[str, Score]) -> dict[str, Com
     }
     # Apart, so that a reference or an added row cannot sway a claim.
     for in_paper in (True, False):
-        correct_for_many([lead for name, lead in leads.items() if (name in paper.networks) == in_paper])
+        holm_adjust([lead for name, lead in leads.items() if (name in paper.networks) == in_paper])
     return leads
 
 
@@ -148,7 +148,7 @@ def _lead(leader: Array, rival: Array, scale: Array, blocks: Blocks, *, seeded: 
     return {
         "estimate": estimate,
         "interval": [as_lead(other - own - margin), as_lead(other - own + margin)],
-        # One tail, as `correct_for_many` expects. Its level is half the usual one, so either sign may count.
+        # One tail, as `holm_adjust` expects. Its level is half the usual one, so either sign may count.
         "p_value": float(stats.t.sf(abs(other - own) / math.sqrt(variance), freedom)),
     }
 

@@ -2,6 +2,7 @@
 
 from tapecast.labels.horizons import BOOK_HISTORY, Horizon, check_reach, forecastable, horizon_steps
 from tapecast.labels.returns import ENTRIES, ReturnLabel, check_entry
+from tapecast.labels.tradable import tradable_entry
 
 __all__ = [
     "BOOK_HISTORY",
@@ -12,4 +13,5 @@ __all__ = [
     "check_reach",
     "forecastable",
     "horizon_steps",
+    "tradable_entry",
 ]

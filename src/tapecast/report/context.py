@@ -6,13 +6,13 @@ import polars as pl
 
 from tapecast.evaluation.leaderboard import ranked_scores
 from tapecast.evaluation.panel import NO_CHANGE, calendar, rows_of
+from tapecast.evaluation.records import horizon_label
 from tapecast.evaluation.run import Run
 from tapecast.evaluation.scoring import Scoring
-from tapecast.evaluation.verdict import horizon_label
 from tapecast.report.style import GREY, PALETTE
 
 
-class Focus:
+class ReportContext:
     """The verdict's horizon, its model, and the next best models for as long as the colours last."""
 
     def __init__(self, run: Run) -> None:

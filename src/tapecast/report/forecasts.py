@@ -5,7 +5,7 @@ import polars as pl
 
 from tapecast.evaluation.outcomes import BASIS_POINTS
 from tapecast.evaluation.panel import collected
-from tapecast.report.context import Focus
+from tapecast.report.context import ReportContext
 from tapecast.report.parts import Chart, Section
 from tapecast.report.style import GREY, INK, MAX_POINTS, PALETTE, add_line, labels, new_figure
 
@@ -16,19 +16,19 @@ MOST_ROWS = 200_000  # of more, the deciles take evenly spaced steps
 BAND = "rgba(31, 95, 191, 0.13)"
 
 
-def forecast_section(focus: Focus) -> Section:
-    rows = focus.first_seed()
+def forecast_section(context: ReportContext) -> Section:
+    rows = context.first_seed()
     count = collected(rows.select(pl.len())).item()
     if not count:
         return Section("Forecasts")
-    times = pl.Series(focus.scoring.grid.times[:: -(-count // MOST_ROWS)])
+    times = pl.Series(context.scoring.grid.times[:: -(-count // MOST_ROWS)])
     sampled = pl.col("timestamp").cast(times.dtype).is_in(times.implode())
     sample = collected(rows.filter(sampled).select("forecast", "actual"))
-    seed = ", first seed" if focus.best["seeds"] > 1 else ""
+    seed = ", first seed" if context.best["seeds"] > 1 else ""
     return Section(
         "Forecasts",
-        [_deciles(sample), _scatter(sample, count), *_example(focus, rows)],
-        f"{focus.best['model']} at {focus.label}{seed}. One basis point (bp) is 0.01%.",
+        [_deciles(sample), _scatter(sample, count), *_example(context, rows)],
+        f"{context.best['model']} at {context.label}{seed}. One basis point (bp) is 0.01%.",
     )
 
 
@@ -57,8 +57,8 @@ def _scatter(rows: pl.DataFrame, count: int) -> Chart:
     return Chart("Forecast against outcome", figure, f"{len(sample):,} of {count:,} rows, drawn at random.")
 
 
-def _example(focus: Focus, rows: pl.LazyFrame) -> list[Chart]:
-    settings, symbol = focus.run.settings, focus.typical_symbol
+def _example(context: ReportContext, rows: pl.LazyFrame) -> list[Chart]:
+    settings, symbol = context.run.settings, context.typical_symbol
     own = collected(rows.filter(pl.col("symbol") == symbol).top_k(MAX_POINTS, by="timestamp")).sort(
         "timestamp"
     )
@@ -66,7 +66,7 @@ def _example(focus: Focus, rows: pl.LazyFrame) -> list[Chart]:
         return []
     if settings["kind"] == "book":
         own = own.cast({"timestamp": pl.Datetime("ms")}).join(
-            focus.calendar, "timestamp", maintain_order="left"
+            context.calendar, "timestamp", maintain_order="left"
         )
         own = own.filter(pl.col("stretch") == pl.col("stretch").max())
     else:

@@ -8,7 +8,7 @@ import polars as pl
 
 from tapecast.decompose import ceemdan
 from tapecast.evaluation.panel import collected
-from tapecast.report.context import Focus
+from tapecast.report.context import ReportContext
 from tapecast.report.parts import Chart, Section
 from tapecast.report.style import GREY, INK, PALETTE, add_line, evenly, new_figure
 
@@ -19,26 +19,26 @@ MAX_GRAPH_SYMBOLS = 30
 SQUARE_HEIGHT = 400
 
 
-def internals_section(focus: Focus) -> Section:
-    last_fits = {fit["model"]: fit for fit in focus.run.details["fits"]}
-    fits = [last_fits[score["model"]] for score in focus.shown if score["model"] in last_fits]
-    charts = _decomposition(focus)
+def internals_section(context: ReportContext) -> Section:
+    last_fits = {fit["model"]: fit for fit in context.run.details["fits"]}
+    fits = [last_fits[score["model"]] for score in context.shown if score["model"] in last_fits]
+    charts = _decomposition(context)
     charts += [_graph(fit) for fit in fits if fit.get("graph") and len(fit["graph"]["symbols"]) > 1]
-    charts += [_training_curve(fit, focus.colour(fit["model"])) for fit in fits if len(fit["curve"]) > 1]
+    charts += [_training_curve(fit, context.colour(fit["model"])) for fit in fits if len(fit["curve"]) > 1]
     return Section("Inside the models", charts)
 
 
-def _decomposition(focus: Focus) -> list[Chart]:
-    settings = focus.run.settings
+def _decomposition(context: ReportContext) -> list[Chart]:
+    settings = context.run.settings
     is_bars = settings["kind"] == "bars"
     price = pl.col("close") if is_bars else pl.mean_horizontal("bid_price_1", "ask_price_1")
-    last = collected(focus.run.forecast_source.select(pl.col("timestamp").max())).item()
-    recent = focus.calendar.filter(pl.col("timestamp") <= last).tail(STEPS_SEARCHED)["timestamp"]
-    quotes = focus.run.quote_source.filter(pl.col("timestamp").is_between(recent[0], last))
+    last = collected(context.run.forecast_source.select(pl.col("timestamp").max())).item()
+    recent = context.calendar.filter(pl.col("timestamp") <= last).tail(STEPS_SEARCHED)["timestamp"]
+    quotes = context.run.quote_source.filter(pl.col("timestamp").is_between(recent[0], last))
     windows = (
         collected(quotes.select("symbol", "timestamp", "stretch", price=price))
         .drop_nulls()
-        .filter(pl.col("symbol").is_in(list(focus.best["by_symbol"])))
+        .filter(pl.col("symbol").is_in(list(context.best["by_symbol"])))
         .filter(pl.len().over("symbol", "stretch") >= SHORTEST_WINDOW)
         .filter(pl.col("stretch") == pl.col("stretch").max())
         .sort("timestamp", "symbol")

@@ -14,11 +14,11 @@ from plotly.offline import get_plotlyjs
 from tapecast.evaluation.backtest import Backtest, backtest
 from tapecast.evaluation.leaderboard import MISSING, interval
 from tapecast.evaluation.panel import distinct
+from tapecast.evaluation.records import horizon_label
 from tapecast.evaluation.run import Run
-from tapecast.evaluation.verdict import horizon_label
 from tapecast.market.market import DAY_MS
 from tapecast.outputs import check_file, new_file
-from tapecast.report.context import Focus
+from tapecast.report.context import ReportContext
 from tapecast.report.forecasts import forecast_section
 from tapecast.report.internals import internals_section
 from tapecast.report.parts import Chart, Section
@@ -45,16 +45,16 @@ def write_report(
     if "study" in run.metrics:
         sections = [*study_sections(run), *sections]
     if run.metrics["verdict"]["model"] is not None:
-        focus = Focus(run)
-        traded = traded or backtest(run, models=[next(iter(score["by_seed"])) for score in focus.shown])
-        tiles = _tiles(focus, traded)
+        context = ReportContext(run)
+        traded = traded or backtest(run, models=[next(iter(score["by_seed"])) for score in context.shown])
+        tiles = _tiles(context, traded)
         sections = [
-            leaderboard_section(focus),
+            leaderboard_section(context),
             *sections,
-            breakdown_section(focus),
-            forecast_section(focus),
-            backtest_section(focus, traded),
-            internals_section(focus),
+            breakdown_section(context),
+            forecast_section(context),
+            backtest_section(context, traded),
+            internals_section(context),
         ]
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -88,8 +88,8 @@ def _subject(run: Run) -> str:
     )
 
 
-def _tiles(focus: Focus, traded: Backtest) -> list[Tile]:
-    best, summary = focus.best, traded.summary
+def _tiles(context: ReportContext, traded: Backtest) -> list[Tile]:
+    best, summary = context.best, traded.summary
     tiles = [(f"R² of {best['model']}", f"{best['r2_percent']:.2f}%", _range(best["vs_no_change"], 2))]
     for name, title in (("rank_ic_vs_zero", "Rank IC"), ("tradable_rank_ic_vs_zero", "From the next open")):
         if name in best:
@@ -101,7 +101,7 @@ def _tiles(focus: Focus, traded: Backtest) -> list[Tile]:
             ("Strongest tenth earn", f"{best['edge_bp']:.1f} bp", f"spread {best['spread_bp']:.1f} bp")
         )
     results = [result for result in summary["results"] if result["model"] in best["by_seed"]]
-    return tiles + [_backtest_tile(result, summary, focus.run.settings) for result in results[:1]]
+    return tiles + [_backtest_tile(result, summary, context.run.settings) for result in results[:1]]
 
 
 def _backtest_tile(result: dict[str, Any], summary: dict[str, Any], settings: dict[str, Any]) -> Tile:

@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 
 from tapecast.evaluation.leaderboard import interval, leaderboard, number, ranked_scores
-from tapecast.evaluation.verdict import horizon_label
+from tapecast.evaluation.records import horizon_label
 from tapecast.market.market import DAY_MS
-from tapecast.report.context import Focus
+from tapecast.report.context import ReportContext
 from tapecast.report.parts import Chart, Section, Table
 from tapecast.report.style import add_line, new_figure
 
@@ -22,83 +22,86 @@ TESTS = {
 }
 
 
-def leaderboard_section(focus: Focus) -> Section:
-    horizons = ranked_scores(focus.run.metrics)
-    charts = [_intervals(focus, "vs_no_change")]
-    if "rank_ic_vs_zero" in focus.best:
-        charts.append(_intervals(focus, "rank_ic_vs_zero"))
+def leaderboard_section(context: ReportContext) -> Section:
+    horizons = ranked_scores(context.run.metrics)
+    charts = [_intervals(context, "vs_no_change")]
+    if "rank_ic_vs_zero" in context.best:
+        charts.append(_intervals(context, "rank_ic_vs_zero"))
     if len(horizons) > 1:
-        charts.append(_by_horizon(focus))
+        charts.append(_by_horizon(context))
     tables = [
         Table(
-            f"Horizon {horizon_label(horizon, focus.run.settings)}, {scores[0]['rows']:,} scored rows",
+            f"Horizon {horizon_label(horizon, context.run.settings)}, {scores[0]['rows']:,} scored rows",
             leaderboard(scores),
-            folded=horizon != focus.horizon,
+            folded=horizon != context.horizon,
         )
-        for horizon, scores in sorted(horizons.items(), key=lambda item: item[0] != focus.horizon)
+        for horizon, scores in sorted(horizons.items(), key=lambda item: item[0] != context.horizon)
     ]
     return Section(
         "Leaderboard",
-        [*charts, *tables, _tests(focus)],
+        [*charts, *tables, _tests(context)],
         "R² is the share of squared error removed from a forecast of no change, averaged over stocks. "
         "A star marks a figure above no-change, allowing for every model and horizon tried.",
     )
 
 
-def breakdown_section(focus: Focus) -> Section:
+def breakdown_section(context: ReportContext) -> Section:
     by_symbol = [
         {"Stock": symbol, "Rows": f"{own['rows']:,}"}
-        | {score["model"]: number(score["by_symbol"][symbol]["r2_percent"], ".2f") for score in focus.scores}
-        for symbol, own in focus.best["by_symbol"].items()
+        | {
+            score["model"]: number(score["by_symbol"][symbol]["r2_percent"], ".2f")
+            for score in context.scores
+        }
+        for symbol, own in context.best["by_symbol"].items()
     ]
     return Section(
         "Stocks and days",
-        [_by_stock(focus), *_by_day(focus), Table("R² % per stock", by_symbol, folded=True)],
-        f"Skill at {focus.label} that comes from one stock or one day is unlikely to last.",
+        [_by_stock(context), *_by_day(context), Table("R² % per stock", by_symbol, folded=True)],
+        f"Skill at {context.label} that comes from one stock or one day is unlikely to last.",
     )
 
 
-def _intervals(focus: Focus, test: str) -> Chart:
+def _intervals(context: ReportContext, test: str) -> Chart:
     measure, digits = TESTS[test]
-    figure = new_figure(measure, height=max(90 + 28 * len(focus.scores), ROW_HEIGHT), showlegend=False)
-    for score in focus.scores:
+    figure = new_figure(measure, height=max(90 + 28 * len(context.scores), ROW_HEIGHT), showlegend=False)
+    for score in context.scores:
         estimate, ends = score[test]["estimate"], score[test]["interval"]
         figure.add_scatter(
             x=[estimate],
             y=[score["model"]],
             mode="markers",
-            marker={"size": 11, "color": focus.colour(score["model"])},
+            marker={"size": 11, "color": context.colour(score["model"])},
             error_x={"array": [ends[1] - estimate], "width": 0, "thickness": 2.5} if ends else None,
             hoverinfo="text",
             text=f"{estimate:.{digits}f} ({interval(score[test], digits)})",
         )
     figure.update_xaxes(rangemode="tozero", showgrid=True)
     figure.update_yaxes(
-        type="category", range=[len(focus.scores) - 0.5, -0.5], showgrid=False, ticksuffix=" "
+        type="category", range=[len(context.scores) - 0.5, -0.5], showgrid=False, ticksuffix=" "
     )
-    ending = ", with 95% intervals" if focus.best[test]["interval"] else ""
-    return Chart(f"{measure.removesuffix(' %')} at {focus.label}{ending}", figure)
+    ending = ", with 95% intervals" if context.best[test]["interval"] else ""
+    return Chart(f"{measure.removesuffix(' %')} at {context.label}{ending}", figure)
 
 
-def _by_horizon(focus: Focus) -> Chart:
+def _by_horizon(context: ReportContext) -> Chart:
     figure = new_figure("Horizon", "R² %", xaxis_type="category", yaxis_rangemode="tozero", height=ROW_HEIGHT)
-    for model in (score["model"] for score in focus.shown):
-        scores = [score for score in focus.run.metrics["scores"] if score["model"] == model]
+    for model in (score["model"] for score in context.shown):
+        scores = [score for score in context.run.metrics["scores"] if score["model"] == model]
         figure.add_scatter(
-            x=[horizon_label(score["horizon"], focus.run.settings) for score in scores],
+            x=[horizon_label(score["horizon"], context.run.settings) for score in scores],
             y=[score["r2_percent"] for score in scores],
             name=model,
-            line_color=focus.colour(model),
+            line_color=context.colour(model),
             yhoverformat=".2f",
         )
     return Chart("Skill against horizon", figure)
 
 
-def _tests(focus: Focus) -> Table:
+def _tests(context: ReportContext) -> Table:
     rows = [
         {
             "Model": score["model"],
-            "Horizon": horizon_label(score["horizon"], focus.run.settings),
+            "Horizon": horizon_label(score["horizon"], context.run.settings),
             "Measure": measure,
             "Against": test.get("baseline", "no-change"),
             "Lead": number(test["estimate"], f"+.{digits}f"),
@@ -106,7 +109,7 @@ def _tests(focus: Focus) -> Table:
             "Statistic": number(test["statistic"], ".2f"),
             "Corrected p": number(test["p_adjusted"], ".2g"),
         }
-        for score in focus.run.metrics["scores"]
+        for score in context.run.metrics["scores"]
         for name, (measure, digits) in TESTS.items()
         if (test := score.get(name))
     ]
@@ -117,43 +120,48 @@ def _tests(focus: Focus) -> Table:
     return Table("Significance tests", rows, note, folded=True)
 
 
-def _by_stock(focus: Focus) -> Chart:
-    best = focus.best["by_symbol"]
+def _by_stock(context: ReportContext) -> Chart:
+    best = context.best["by_symbol"]
     symbols = sorted(best, key=lambda symbol: -(best[symbol]["r2_percent"] or 0))
     named = len(symbols) <= MAX_NAMED
     figure = new_figure(y_title="R² %", xaxis_type="category", xaxis_showticklabels=named)
-    for score in focus.shown:
+    for score in context.shown:
         r2 = [score["by_symbol"][symbol]["r2_percent"] for symbol in symbols]
-        style = {"x": symbols, "y": r2, "name": score["model"], "marker_color": focus.colour(score["model"])}
+        style = {
+            "x": symbols,
+            "y": r2,
+            "name": score["model"],
+            "marker_color": context.colour(score["model"]),
+        }
         if named:
             figure.add_bar(**style)
         else:
             figure.add_scatter(**style, mode="markers", marker_size=4)
     figure.update_yaxes(hoverformat=".2f")
     positive = sum((own["r2_percent"] or 0) > 0 for own in best.values())
-    note = f"{focus.best['model']} is above no-change on {positive} of {len(best)}."
+    note = f"{context.best['model']} is above no-change on {positive} of {len(best)}."
     return Chart("R² per stock, best first", figure, note, wide=True)
 
 
-def _by_day(focus: Focus) -> list[Chart]:
+def _by_day(context: ReportContext) -> list[Chart]:
     """Each day's score, and the running sum that ends at the leaderboard's figure."""
-    run, scoring = focus.run, focus.scoring
-    ranked = "rank_ic_vs_zero" in focus.best
+    run, scoring = context.run, context.scoring
+    ranked = "rank_ic_vs_zero" in context.best
     measure = "Rank IC" if ranked else "R² %"
     steps = pl.DataFrame({"timestamp": scoring.grid.times}).join(
-        focus.calendar, "timestamp", maintain_order="left"
+        context.calendar, "timestamp", maintain_order="left"
     )
     days, starts = np.unique(steps["day"].to_numpy(), return_index=True)
     share = np.ones(len(steps)) / len(steps) if ranked else scoring.scale.per_step / 100
 
     daily, running = new_figure(y_title=measure), new_figure(y_title=measure)
-    for score in focus.shown:
+    for score in context.shown:
         tallies = [scoring.tallies[seed] for seed in score["by_seed"]]
         added = np.mean(
             [one.series["rank_ic"] * share if ranked else one.gain.per_step for one in tallies], axis=0
         )
         per_day = pl.Series(np.add.reduceat(added, starts)) / pl.Series(np.add.reduceat(share, starts))
-        style = {"name": score["model"], "marker_color": focus.colour(score["model"])}
+        style = {"name": score["model"], "marker_color": context.colour(score["model"])}
         if len(days) <= MAX_NAMED:
             daily.add_bar(
                 x=[str(day)[5:] for day in days], y=per_day.to_numpy(), yhoverformat=".3~g", **style

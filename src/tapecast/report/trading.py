@@ -4,14 +4,14 @@ import polars as pl
 
 from tapecast.evaluation.backtest.engine import BUY_AND_HOLD, Backtest
 from tapecast.evaluation.backtest.tables import backtest_table
-from tapecast.evaluation.verdict import horizon_label
-from tapecast.report.context import Focus
+from tapecast.evaluation.records import horizon_label
+from tapecast.report.context import ReportContext
 from tapecast.report.parts import Chart, Section, Table
 from tapecast.report.style import GREY, add_line, new_figure
 
 
-def backtest_section(focus: Focus, result: Backtest) -> Section:
-    summary, settings = result.summary, focus.run.settings
+def backtest_section(context: ReportContext, result: Backtest) -> Section:
+    summary, settings = result.summary, context.run.settings
     charts = []
     extremes = 100 * (result.curves.select("gross", "net").to_numpy() - 1)
     padding = 0.05 * (extremes.max() - extremes.min()) or 1
@@ -20,7 +20,7 @@ def backtest_section(focus: Focus, result: Backtest) -> Section:
         figure = new_figure(y_title="Return, %", yaxis_range=scale)
         for model in [*(one["model"] for one in summary["results"]), BUY_AND_HOLD]:
             curve = result.curves.filter(pl.col("model") == model)
-            line = {"color": GREY, "width": 1} if model == BUY_AND_HOLD else {"color": focus.colour(model)}
+            line = {"color": GREY, "width": 1} if model == BUY_AND_HOLD else {"color": context.colour(model)}
             growth = 100 * (curve[column].to_numpy() - 1)
             add_line(figure, curve["timestamp"].to_numpy(), growth, settings, name=model, line=line)
         charts.append(Chart(title, figure))

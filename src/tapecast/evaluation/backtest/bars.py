@@ -4,7 +4,7 @@ import numpy as np
 
 from tapecast.evaluation.backtest.ledger import Fill, buy_and_hold
 from tapecast.evaluation.backtest.rules import Rules
-from tapecast.evaluation.panel import LIMIT_JUMP, Grid, Table, carried_forward, limit_locks
+from tapecast.evaluation.panel import LIMIT_JUMP, Panel, Table, carried_forward, limit_locks
 from tapecast.market.market import Array
 
 
@@ -15,7 +15,7 @@ class BarTrader:
 
     def __init__(
         self,
-        grid: Grid,
+        grid: Panel,
         quotes: Table,
         days: Array,
         rules: Rules,

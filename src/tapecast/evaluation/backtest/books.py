@@ -8,7 +8,7 @@ import numpy as np
 
 from tapecast.evaluation.backtest.ledger import Fill, buy_and_hold
 from tapecast.evaluation.backtest.rules import Rules
-from tapecast.evaluation.panel import Grid, Table, carried_forward
+from tapecast.evaluation.panel import Panel, Table, carried_forward
 from tapecast.market.market import Array
 
 BUY, SELL = 1, -1
@@ -20,7 +20,14 @@ class BookTrader:
     reinvested = False
 
     def __init__(
-        self, grid: Grid, quotes: Table, days: Array, stretch: Array, rules: Rules, stake: float, horizon: int
+        self,
+        grid: Panel,
+        quotes: Table,
+        days: Array,
+        stretch: Array,
+        rules: Rules,
+        stake: float,
+        horizon: int,
     ) -> None:
         names = ("bid_price_1", "ask_price_1", "bid_size_1", "ask_size_1")
         bid, ask, bid_size, ask_size = grid.arrays(quotes, *names)

@@ -13,7 +13,7 @@ from tapecast.evaluation.backtest.bars import BarTrader
 from tapecast.evaluation.backtest.books import BookTrader
 from tapecast.evaluation.backtest.ledger import TRADING_DAYS, Fill, Ledger, Periods, performance
 from tapecast.evaluation.backtest.rules import RULES, Rules, choose_rules
-from tapecast.evaluation.panel import NO_CHANGE, Grid, calendar, distinct, rows_of
+from tapecast.evaluation.panel import NO_CHANGE, Panel, calendar, distinct, rows_of
 from tapecast.evaluation.run import Run
 from tapecast.market.market import Array
 
@@ -54,7 +54,7 @@ def backtest(
     """
     horizon, models = _choose_horizon(run, horizon), _choose_models(run, models)
     forecasts = run.forecast_source.lazy()
-    forecast_grid = Grid.of(rows_of(forecasts, NO_CHANGE, horizon))
+    forecast_grid = Panel.of(rows_of(forecasts, NO_CHANGE, horizon))
     guessed = rules is None
     if not isinstance(rules, Rules):
         rules = choose_rules(rules, forecast_grid.symbols)
@@ -63,7 +63,7 @@ def backtest(
         rules = replace(rules, commission=commission_bp / 1e4)
 
     steps = _period(run, forecast_grid, horizon)
-    grid, days = Grid(steps["timestamp"].to_numpy(), forecast_grid.symbols), steps["day"].to_numpy()
+    grid, days = Panel(steps["timestamp"].to_numpy(), forecast_grid.symbols), steps["day"].to_numpy()
     if capital is None:
         capital = BAR_CAPITAL if run.settings["kind"] == "bars" else BOOK_STAKE * len(grid.symbols)
 
@@ -132,7 +132,7 @@ def _choose_models(run: Run, models: Sequence[str] | None) -> list[str]:
     return list(dict.fromkeys(models or first_seeds or [NO_CHANGE]))
 
 
-def _period(run: Run, forecasts: Grid, horizon: int) -> pl.DataFrame:
+def _period(run: Run, forecasts: Panel, horizon: int) -> pl.DataFrame:
     """The calendar from the first forecast to the last one's outcome."""
     steps = calendar(run.quote_source)
     times, days = steps["timestamp"].to_numpy(), steps["day"].to_numpy()
@@ -166,8 +166,8 @@ def _suspects(run: Run, symbols: Sequence[str], days: Array) -> list[str]:
 
 
 def _traders(
-    run: Run, grid: Grid, steps: pl.DataFrame, rules: Rules, capital: float, horizon: int, top: int | None
-) -> Iterator[tuple[Grid, BookTrader | BarTrader]]:
+    run: Run, grid: Panel, steps: pl.DataFrame, rules: Rules, capital: float, horizon: int, top: int | None
+) -> Iterator[tuple[Panel, BookTrader | BarTrader]]:
     """Groups of stocks, each with its trader."""
     stocks, days, stretch = len(grid.symbols), steps["day"].to_numpy(), steps["stretch"].to_numpy()
     if not 0 < capital < math.inf:
@@ -177,7 +177,7 @@ def _traders(
             raise InputError("--top is for bars. On books, each stock is traded on its own.")
         size = max(1, CELLS_AT_ONCE // len(days))
         for first in range(0, stocks, size):
-            group = Grid(grid.times, grid.symbols[first : first + size])
+            group = Panel(grid.times, grid.symbols[first : first + size])
             quotes = run.quote_source.lazy().filter(pl.col("symbol").is_in(group.symbols))
             yield group, BookTrader(group, quotes, days, stretch, rules, capital / stocks, horizon)
         return
@@ -201,11 +201,11 @@ def _trading_figures(ledger: Ledger, days: int, *, reinvested: bool) -> dict[str
     }
 
 
-def _curve(model: str, grid: Grid, gross: Array, net: Array) -> pl.DataFrame:
+def _curve(model: str, grid: Panel, gross: Array, net: Array) -> pl.DataFrame:
     return pl.DataFrame({"model": model, "timestamp": grid.times, "gross": gross, "net": net})
 
 
-def _fill_table(model: str, grid: Grid, fills: Sequence[Fill]) -> pl.DataFrame:
+def _fill_table(model: str, grid: Panel, fills: Sequence[Fill]) -> pl.DataFrame:
     values = np.array(fills, float).reshape(-1, len(Fill._fields)).T
     step, column = values[:2].astype(int)
     table = {

@@ -1,0 +1,193 @@
+"""A run's settings, scores and details. They are plain dictionaries, so they are their own JSON.
+
+`Run.load` checks a saved run against them. A field that earlier runs lack needs a default.
+"""
+
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import AfterValidator, ConfigDict, Field, PositiveInt, with_config
+from typing_extensions import TypedDict
+
+from tapecast.labels import ENTRIES
+from tapecast.market.market import DAY_MS, Kind
+
+Figures = dict[str, float | None]  # by metric's name; None where undefined
+_OPEN = with_config(ConfigDict(extra="allow"))  # further keys are kept
+
+
+@_OPEN
+class RunSettings(TypedDict):
+    """The content of `run.json`."""
+
+    kind: Kind
+    step_ms: PositiveInt
+    horizons: list[PositiveInt]
+    entry: Annotated[str, Field(default="close"), AfterValidator(lambda entry: _one_of(entry, ENTRIES))]
+    targets: list[str]
+    market: list[str]  # the indices
+    simulated: bool
+    test_from: str
+    test_to: str
+    models: dict[str, dict[str, Any]]  # each one's resolved settings
+    baselines: Annotated[list[str], Field(default=[])]  # the models that the others are tested against
+    unseeded: Annotated[list[str], Field(default=[])]  # those with no randomness
+    unitless: Annotated[list[str], Field(default=[])]  # those whose forecasts are scores, not returns
+    twins: Annotated[dict[str, str], Field(default={})]  # a model to the same one without the user's inputs
+    features: Annotated[list[str], Field(default=[])]  # those inputs
+    groups: Annotated[str | None, Field(default=None)]  # the column of the quotes that holds each sector
+    versions: dict[str, str]
+    fingerprint: str
+    # A run of outside forecasts alone has fitted nothing, and lacks the rest.
+    train_days: NotRequired[int | None]
+    refit_every: NotRequired[int | None]
+    recipe: NotRequired[str]
+    seed: NotRequired[int]
+    seeds: NotRequired[int]
+    interval: NotRequired[float]
+
+
+class Comparison(TypedDict):
+    """An estimate and the test of whether it is above zero. With too little data, the rest is None."""
+
+    estimate: float
+    interval: Annotated[list[float], Field(min_length=2, max_length=2)] | None
+    statistic: Annotated[float | None, Field(default=None)]
+    p_value: float | None
+    p_adjusted: float | None
+    significant: bool | None
+    baseline: NotRequired[str]  # the other model of a paired test
+
+
+class Diagnostics(TypedDict):
+    """How a forecast ranks stocks, on returns from `entry`, the first price that can be traded."""
+
+    entry: str
+    decay: Figures  # rank IC by the number of steps held
+    by_year: Figures
+    by_group: Figures
+    quantile_returns_bp: list[float | None]  # over the step's mean, lowest forecasts first
+    quantile_turnover: list[float | None]
+    rank_autocorrelation: float | None
+
+
+@_OPEN
+class Score(TypedDict):
+    """One model at one horizon. Each metric adds its figure and its tests, under their own names."""
+
+    model: str
+    horizon: PositiveInt
+    seeds: int
+    rows: int
+    by_seed: Annotated[dict[str, Figures], Field(min_length=1)]
+    by_symbol: dict[str, dict[str, int | float | None]]
+    diagnostics: NotRequired[Diagnostics]
+
+
+class Verdict(TypedDict):
+    text: str  # the headline and the notes
+    skill: bool | None  # None where the run cannot tell
+    headline: str
+    notes: list[str]
+    model: str | None  # the one that the headline is about
+    horizon: int | None
+    features_help: Annotated[bool | None, Field(default=None)]  # None without the user's own inputs
+
+
+class Failure(TypedDict):
+    model: str
+    fold: int
+    error: str
+    symbol: NotRequired[str]  # of a stock's own model
+
+
+@_OPEN
+class StudyRow(TypedDict):
+    """Each of the paper's measures adds a key."""
+
+    steps: int | None
+    still_falling: bool
+    other_budget: bool
+    lead: Comparison | None
+    finding: str | None
+
+
+class StudyClaim(TypedDict):
+    claim: str
+    rivals: list[str]
+    finding: str
+
+
+class Study(TypedDict):
+    paper: Literal["fdg-trans", "agkn"]
+    rows: dict[str, StudyRow]
+    claims: list[StudyClaim]
+
+
+@_OPEN
+class Metrics(TypedDict):
+    """The content of `metrics.json`."""
+
+    verdict: Verdict
+    scores: list[Score]
+    importance: NotRequired[dict[str, dict[str, float]]]  # each model's, the mean over its fits
+    failures: NotRequired[list[Failure]]
+    study: NotRequired[Study]
+
+
+class Graph(TypedDict):
+    symbols: list[str]
+    weights: list[list[float]]  # [reader][source]
+
+
+class Attention(TypedDict):
+    times: list[str]
+    symbols: list[str]
+    rows: dict[str, list[list[float]]]  # [target][test step][source]
+
+
+@_OPEN
+class Check(TypedDict):
+    """A point of a training curve."""
+
+    step: int
+    train_loss: NotRequired[float | None]
+    validation_loss: float
+
+
+@_OPEN
+class Fit(TypedDict):
+    """One model on one fold."""
+
+    model: str
+    fold: int
+    train_from: str
+    train_to: str
+    test_from: str
+    test_to: str
+    curve: list[Check]
+    symbol: NotRequired[str]  # of a stock's own model
+    graph: NotRequired[Graph]
+    attention: NotRequired[Attention]
+    importance: NotRequired[dict[str, float]]  # per group of inputs: the rise in held-out loss, in per cent
+
+
+class Details(TypedDict):
+    """The content of `details.json`."""
+
+    reading: dict[str, Any]  # the market's notes
+    fits: list[Fit]
+
+
+def horizon_label(horizon: int, settings: RunSettings) -> str:
+    """A horizon as a duration: `5 min`, `1 day`."""
+    span = horizon * settings["step_ms"]
+    if span >= DAY_MS and span % DAY_MS == 0:
+        return "1 day" if span == DAY_MS else f"{span // DAY_MS} days"
+    units = ((3_600_000, "h"), (60_000, "min"), (1_000, "s"), (1, "ms"))
+    return next(f"{span // size} {unit}" for size, unit in units if span % size == 0)
+
+
+def _one_of(name: str, known: Any) -> str:
+    if name not in known:
+        raise ValueError(f"there is no {name!r}")
+    return name
