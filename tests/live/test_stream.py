@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tapecast import InputError, read
-from tapecast.live import boards
+from tapecast.live import state
 from tapecast.live.lines import MAX_LINE_BYTES, serve
 from tapecast.live.stream import Stream
 from tests.live.tiny import assert_same_forecasts, fitted_model, replay, tables
@@ -151,7 +151,7 @@ def test_a_stray_time_warns_in_python():
 
 
 def test_symbols_past_the_limit_are_refused(monkeypatch):
-    monkeypatch.setattr(boards, "MAX_SYMBOLS", 2)
+    monkeypatch.setattr(state, "MAX_SYMBOLS", 2)
     stream, (first, second, third, *_) = new_stream("bars"), whole_steps("bars", 0, 1)[0]
     assert not stream.push(first) + stream.push(second)
     with pytest.raises(InputError, match="at most 2 symbols"):

@@ -182,7 +182,7 @@ def test_duplicates_collapse_and_different_bars_are_both_named(save):
 
 
 def test_sets_aside_incomplete_and_impossible_bars(save):
-    rows = ["2024-01-02,9,11,9,10,5", "2024-01-03,,11,9,10,5", "2024-01-04,9,11,9,100,5", "2024-01-05,,,,,"]
+    rows = ["2024-01-02,9,11,9,10,5", "2024-01-03,9,11,,10,5", "2024-01-04,9,11,9,100,5", "2024-01-05,,,,,"]
     market = read(save([HEADER, *rows]))
     assert market.days.tolist() == [datetime.date(2024, 1, 2)]
     assert list(market.notes["set_aside"].values()) == [1, 1, 1]

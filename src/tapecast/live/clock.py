@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Callable, Collection
 
 from tapecast.errors import InputError
-from tapecast.live.boards import BarBoard, BookBoard
 from tapecast.live.rows import Row, moment_of
+from tapecast.live.state import BarState, BookState
 from tapecast.market.market import DAY_MS, Clock, Kind, Market
 
 _BAR_LEAP_MS = 14 * DAY_MS  # longer than any holiday
@@ -22,7 +22,7 @@ class LiveClock:
         self, kind: Kind, clock: Clock, expected: Collection[str], on_stray: Callable[[str], None]
     ) -> None:
         self.kind, self.clock, self.expected, self.on_stray = kind, clock, frozenset(expected), on_stray
-        self.board = BookBoard(clock) if kind == "book" else BarBoard(clock)
+        self.state = BookState(clock) if kind == "book" else BarState(clock)
         self.leap_ms = clock.break_ms if kind == "book" else max(_BAR_LEAP_MS, 3 * clock.step_ms)
         self.step: int | None = None  # of the latest row placed, in milliseconds
         self.is_open, self.starts = False, True
@@ -31,12 +31,12 @@ class LiveClock:
         self.completed: deque[Market] = deque()
 
     def resume(self, history: Market) -> None:
-        self.board.resume(history)
+        self.state.resume(history)
         self.step = int(history.times[-1].astype("int64"))
 
     def add(self, row: Row) -> None:
-        if row.carried and row.symbol in self.board.columns:
-            return  # The board carries books forward itself, and knows when to stop.
+        if row.carried and row.symbol in self.state.columns:
+            return  # The state carries books forward itself, and knows when to stop.
         self._admit([row])
         if self.step is not None and row.step - self.step > self.leap_ms:
             self.held = row
@@ -68,7 +68,7 @@ class LiveClock:
             )
         self._settle_held(step)
         for row in rows:
-            self.board.check(row)
+            self.state.check(row)
 
     def _settle_held(self, next_step: int) -> None:
         held, self.held = self.held, None
@@ -84,7 +84,7 @@ class LiveClock:
         if row.step != self.step:
             self._close()
             self._open(row.step)
-        self.board.place(row)
+        self.state.place(row)
         # After a book that is stamped before its step's time, a later one may yet come.
         if self.kind == "bars" or row.time == 1000 * row.step:
             self.awaited.discard(row.symbol)
@@ -93,10 +93,10 @@ class LiveClock:
         self.starts = self.step is None or step - self.step > self.clock.break_ms
         if self.kind == "book" and self.step is not None and not self.starts:
             for silent in range(self.step + self.clock.step_ms, step, self.clock.step_ms):
-                self.completed.append(self.board.close(silent, starts=False))
+                self.completed.append(self.state.close(silent, starts=False))
         self.step, self.is_open, self.awaited = step, True, set(self.expected)
 
     def _close(self) -> None:
         if self.is_open and self.step is not None:
-            self.completed.append(self.board.close(self.step, self.starts))
+            self.completed.append(self.state.close(self.step, self.starts))
         self.is_open = False

@@ -26,6 +26,7 @@ def bar_market(bars: pl.DataFrame, symbols: list[str], clock: Clock | None, note
     check_one_length(bars, symbols, notes)
     clock = _clock(bars, clock, notes)
     bars = bars.with_columns(pl.col("timestamp").dt.truncate("1d" if clock.daily else "1ms"))
+    bars = _completed(bars)
     _check_columns(bars, notes)
     bars = _set_aside(bars, pl.all_horizontal(pl.col(PRICES).is_null()), "without prices", notes)
     bars = _without_duplicates(bars, symbols, clock, notes)
@@ -49,6 +50,17 @@ def _clock(bars: pl.DataFrame, given: Clock | None, notes: Notes) -> Clock:
             f"for steps of {format_duration(given.step_ms)}. Give bars of that length."
         )
     return given or own
+
+
+def _completed(bars: pl.DataFrame) -> pl.DataFrame:
+    """The close stands in for an unknown open, and for an unknown range."""
+    bars = bars.with_columns(pl.lit(None, pl.Float64).alias(name) for name in PRICES if name not in bars)
+    opened, high, low = (pl.col(name).fill_null(0) for name in PRICES[:3])
+    bars = bars.with_columns(open=pl.when(opened == 0).then("close").otherwise("open"))
+    return bars.with_columns(
+        high=pl.when(high == 0, low == 0).then(pl.max_horizontal("open", "close")).otherwise("high"),
+        low=pl.when(high == 0, low == 0).then(pl.min_horizontal("open", "close")).otherwise("low"),
+    )
 
 
 def _check_columns(bars: pl.DataFrame, notes: Notes) -> None:

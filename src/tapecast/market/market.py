@@ -89,6 +89,11 @@ class Market:
         return self.present if self.members is None else self.present & self.members
 
     @cached_property
+    def closes_only(self) -> bool:
+        """Whether the bars show nothing but closes, which their open, high and low then repeat."""
+        return self.kind == "bars" and not (self.fields["high"] > self.fields["low"]).any()
+
+    @cached_property
     def age(self) -> Array:
         """Steps in a row, this one included, that a symbol has been present without a break; 0 if absent."""
         step = np.arange(len(self), dtype=np.int32)[:, None]

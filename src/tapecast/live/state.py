@@ -34,7 +34,7 @@ _PAIRS = pl.Schema(
 )
 
 
-class Board:
+class MarketState:
     """Symbols keep the order in which they first came."""
 
     kind: Kind
@@ -80,7 +80,7 @@ class Board:
         )
 
 
-class BookBoard(Board):
+class BookState(MarketState):
     kind = "book"
 
     def __init__(self, clock: Clock) -> None:
@@ -127,7 +127,7 @@ class BookBoard(Board):
         self.heard = np.where(history.present[-1], history.times[last_true(own)].astype(np.int64), _NEVER)
 
 
-class BarBoard(Board):
+class BarState(MarketState):
     kind = "bars"
 
     def __init__(self, clock: Clock) -> None:
