@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from tapecast import jit
 from tapecast.decompose.lanes import LANES, load, store
 from tapecast.decompose.sifting import Floats, Workspace, internal, sift
 
@@ -24,7 +24,7 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """
     sources = b"".join(Path(__file__).with_name(name).read_bytes() for name in ("lanes.py", "sifting.py"))
     function.__qualname__ += f"_{zlib.crc32(sources):08x}"
-    return njit(cache=True, nogil=True, error_model="numpy")(function)
+    return jit.kernel(function)
 
 
 @kernel

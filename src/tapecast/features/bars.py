@@ -6,8 +6,8 @@ Every input is a ratio of prices or of turnovers, so rescaling a symbol's whole 
 import math
 
 import numpy as np
-from numba import njit
 
+from tapecast.jit import kernel
 from tapecast.market.market import BAR_FIELDS, Array, Market
 
 HALF_LIVES = (1.5, 4, 12, 40)  # bars
@@ -65,7 +65,7 @@ def advance(market: Market, state: Array) -> tuple[Array, Array, Array]:
     return values, volatility, age
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _advance(
     present: Array, suspect: Array, bars: Array, states: Array, values: Array, volatility: Array, age: Array
 ) -> None:
@@ -76,7 +76,7 @@ def _advance(
                 age[t, n] = states[n, _AGE]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _step(bar: Array, suspect: bool, state: Array, out: Array) -> float:
     opened, high, low, close = math.log(bar[0]), math.log(bar[1]), math.log(bar[2]), math.log(bar[3])
     volume = math.log(bar[4]) if bar[4] > 0 else np.nan
@@ -139,7 +139,7 @@ def _step(bar: Array, suspect: bool, state: Array, out: Array) -> float:
     return sigma
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _clip(value: float) -> float:
     """A field that the source lacks is NaN, and gives a neutral input."""
     return 0.0 if math.isnan(value) else min(max(value, -_CLIP), _CLIP)

@@ -6,8 +6,8 @@ Nothing here is fitted. Each symbol's scales are running means that start afresh
 import math
 
 import numpy as np
-from numba import njit
 
+from tapecast.jit import kernel
 from tapecast.market.market import LEVEL_FIELDS, Array, Market
 
 HALF_LIVES = (3, 12, 48)  # steps, of the smoothed inputs
@@ -65,7 +65,7 @@ def advance(market: Market, state: Array) -> tuple[Array, Array, Array, Array]:
     return values, volatility, age, first_mid
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _advance(
     days: Array,
     starts: Array,
@@ -102,7 +102,7 @@ def _advance(
             age[t, n], first_mid[t, n] = states[n, _AGE], states[n, _OPEN]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _step(book: Array, last: float, amount: float, state: Array, out: Array) -> float:
     bid, ask = book[0, 0], book[2, 0]
     two_sided = not math.isnan(bid + ask)
@@ -186,7 +186,7 @@ def _step(book: Array, last: float, amount: float, state: Array, out: Array) -> 
     return sigma
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _queue_change(now: Array, before: Array, side: int, levels: int) -> float:
     """Net size added to one side (0 bids, 2 asks), over the prices that both snapshots show."""
     towards_mid = 1.0 if side == 0 else -1.0
@@ -206,12 +206,12 @@ def _queue_change(now: Array, before: Array, side: int, levels: int) -> float:
     return change
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _ratio(part: float, whole: float) -> float:
     return part / whole if whole > 0 else 0.0
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _clip(value: float, limit: float) -> float:
     """A field that the source lacks is NaN, and gives a neutral input."""
     return 0.0 if math.isnan(value) else min(max(value, -limit), limit)

@@ -5,10 +5,10 @@ bar, as the published networks read it.
 """
 
 import numpy as np
-from numba import njit
 
 from tapecast.features import bars, books
 from tapecast.features.inputs import Columns, InputMaker, Inputs, InputSet, widened
+from tapecast.jit import kernel
 from tapecast.market.market import Array, Market
 
 BOOK_PEERS = ("move_3", "move_12", "move_48", "flow_12", "deep_flow_12", "trades_12", "imbalance_1", "flow_3")
@@ -118,7 +118,7 @@ def ladder(market: Market) -> Array:
     return levels
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _others_mean(values: Array, columns: Array, age: Array) -> Array:
     """Twice the mean of these columns over the other present symbols."""
     steps, symbols = age.shape

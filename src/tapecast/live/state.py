@@ -4,10 +4,10 @@ from collections import deque
 
 import numpy as np
 import polars as pl
-from numba import njit
 
 from tapecast.errors import InputError
 from tapecast.features.books import LEVELS
+from tapecast.jit import kernel
 from tapecast.live.rows import BOOK_COLUMNS, Row, moment_of
 from tapecast.market.adjustment import suspect_returns
 from tapecast.market.books import HIGHEST_PRICE
@@ -189,7 +189,7 @@ class BarState(MarketState):
         }
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _cleaned(books: Array, present: Array) -> tuple[Array, Array, Array]:
     """Prices and sizes `[side, step, symbol, level]`, and the other fields `[field, step, symbol]`."""
     prices = np.full((2, 1, len(books), LEVELS), np.nan)

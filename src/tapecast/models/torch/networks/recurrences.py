@@ -5,19 +5,18 @@ is a flat run of numbers that the compiler vectorises. A step of the `tape` hold
 that carries the biases, and the hidden state before that step; the forward loops fill in the states.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import scipy.linalg  # noqa: F401  Numba's `dot` uses this BLAS, whose threads can be limited only once loaded.
-from numba import njit
 from numpy.typing import NDArray
+
+from tapecast.jit import kernel
 
 Floats: TypeAlias = NDArray[np.float32]
 
-_compiled: Callable[[Any], Callable[..., Any]] = njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"contract"}
-)
+_compiled = partial(kernel, fastmath={"contract"})
 
 _ONE, _TWO = np.float32(1), np.float32(2)
 _SATURATED = np.float32(30)
