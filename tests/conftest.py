@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tapecast.errors import naming_flags
+
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
@@ -23,4 +25,11 @@ def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TAPECAST_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("TAPECAST_CACHE_GB", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _messages_as_written():
+    """Tests match messages as the source spells them, with flags. test_errors.py covers the keywords."""
+    with naming_flags():
         yield

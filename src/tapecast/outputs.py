@@ -2,11 +2,13 @@
 
 import filecmp
 import glob
+import json
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,13 +21,47 @@ if TYPE_CHECKING:
 _MOVING_IN = ".moving-in"
 # In a work folder: finished jobs of models and of no-change, and markets for the present command alone.
 JOBS, BASELINE_JOBS, MARKETS = "jobs", "baseline", "markets"
+_MARKERS = ("run.json", "model.json")
+_PARTS_OF_RESULTS = re.compile(r"(run|model|metrics|details)\.json|(forecasts|quotes)\.parquet|weights-.*")
+
+_inputs: set[Path] = set()
+
+
+def protect(inputs: Iterable[Path]) -> None:
+    """No output of this command, or of this Python process, may replace these files."""
+    _inputs.update(path.resolve() for path in inputs)
+
+
+@contextmanager
+def own_inputs() -> Iterator[None]:
+    """One command: files that were read outside the block are no inputs of it."""
+    global _inputs
+    before, _inputs = _inputs, set()
+    try:
+        yield
+    finally:
+        _inputs = before
+
+
+def is_result(folder: Path, markers: Iterable[str] = _MARKERS) -> bool:
+    """Whether tapecast saved a run or a model here. Other tools use the same file names."""
+    for marker in markers:
+        with suppress(OSError, ValueError, TypeError, AttributeError):
+            document = json.loads((folder / marker).read_bytes())
+            if "format" in document and "tapecast" in {*document, *document.get("versions", ())}:
+                return True
+    return False
 
 
 def check_file(path: Path, *, overwrite: bool) -> None:
     """Refuse, before any work is done, a place that `new_file` would refuse."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file to write.")
-    if path.exists() and not overwrite:
+    if not path.exists():
+        return
+    _check_replaceable(path)
+    place = path.resolve()
+    if _PARTS_OF_RESULTS.fullmatch(place.name) and is_result(place.parent):
+        raise InputError(f"{path} is part of a saved run or model. Choose another name.")
+    if not overwrite:
         raise InputError(f"{path} exists. Choose another name, or pass --overwrite to replace it.")
 
 
@@ -35,10 +71,12 @@ def check_folder(path: Path, marker: str, *, overwrite: bool) -> None:
         raise InputError(f"{path} is a file. Name a folder to write.")
     if not path.exists() or not any(path.iterdir()):
         return
-    if not (path / marker).is_file():
+    if not is_result(path, [marker]):
         if (path / _MOVING_IN).exists():
             return
-        raise InputError(f"{path} holds other files (it has no {marker}). Choose a new or empty folder.")
+        raise InputError(
+            f"{path} holds other files (it has no {marker} of tapecast's). Choose a new or empty folder."
+        )
     if not overwrite:
         raise InputError(f"{path} holds an earlier result. Choose another name, or pass --overwrite.")
 
@@ -47,9 +85,9 @@ def check_folder(path: Path, marker: str, *, overwrite: bool) -> None:
 def new_file(path: Path, *, overwrite: bool) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` if the block succeeds."""
     check_file(path, overwrite=overwrite)
-    with _scratch_beside(path) as scratch:
+    with _scratch_beside(path) as scratch, disk_errors(path):
         yield scratch / path.name
-        os.replace(scratch / path.name, path)
+        _replace(path, scratch / path.name)
 
 
 @contextmanager
@@ -65,14 +103,20 @@ def new_folder(path: Path, marker: str, *, overwrite: bool) -> Iterator[Path]:
         draft.mkdir()
         yield draft
         if not path.exists():
-            draft.rename(path)
+            draft.rename(path.resolve())
             return
-        (path / _MOVING_IN).touch()
         files = sorted(draft.iterdir(), key=lambda file: file.name == marker)
-        if any(_differs(file, path / file.name) for file in files[:-1]):
-            (path / marker).unlink(missing_ok=True)  # a mixture of old and new must not pass for a result
         for file in files:
-            os.replace(file, path / file.name)
+            if (path / file.name).exists():
+                _check_replaceable(path / file.name)
+            if (path / marker).exists():  # weights get new names, and must stay as private as they were
+                shutil.copymode(path / marker, file)
+        (path / _MOVING_IN).touch()
+        if any(_differs(file, path / file.name) for file in files[:-1]):
+            # A mixture of old and new must not pass for a result.
+            (path / marker).resolve().unlink(missing_ok=True)
+        for file in files:
+            _replace(path / file.name, file)
         (path / _MOVING_IN).unlink(missing_ok=True)
 
 
@@ -83,7 +127,7 @@ def work_folder(out: Path | None) -> Iterator[Path]:
     The folder outlasts an interruption or an error if it holds finished jobs, so that the work can go on.
     """
     if out is None:
-        with tempfile.TemporaryDirectory(prefix="tapecast-") as temporary:
+        with tempfile.TemporaryDirectory(prefix="tapecast-", ignore_cleanup_errors=True) as temporary:
             yield Path(temporary)
         return
     from filelock import FileLock, Timeout
@@ -109,6 +153,8 @@ def work_folder(out: Path | None) -> Iterator[Path]:
         resumable = any((work / name).exists() for name in kept)
         shutil.rmtree(work / MARKETS if resumable else work, ignore_errors=True)
         lock.release()
+        with suppress(OSError):  # Windows keeps the lock's file until now
+            work.rmdir()
 
 
 def write_parquet(table: "pl.DataFrame | pl.LazyFrame", path: Path) -> None:
@@ -119,12 +165,33 @@ def write_parquet(table: "pl.DataFrame | pl.LazyFrame", path: Path) -> None:
 @contextmanager
 def disk_errors(path: Path) -> Iterator[None]:
     """Polars reports a full disk in errors of its own, and callers expect an `OSError`."""
-    from polars.exceptions import PolarsError
-
     try:
         yield
-    except PolarsError as error:
-        raise OSError(f"Cannot write {path}: {error}") from error
+    except Exception as error:
+        if type(error).__module__.startswith("polars"):
+            raise OSError(f"Cannot write {path}: {error}") from error
+        raise
+
+
+def _check_replaceable(path: Path) -> None:
+    if not path.is_file():
+        raise InputError(
+            f"{path} is {'a folder' if path.is_dir() else 'no ordinary file'}. Name a file to write."
+        )
+    if any(one.exists() and one.samefile(path) for one in _inputs):
+        raise InputError(f"{path} was read as an input, so it is not replaced. Write somewhere else.")
+
+
+def _replace(path: Path, draft: Path) -> None:
+    """A link keeps pointing where it did, and the file there keeps its mode."""
+    place = path.resolve()
+    if place.exists():
+        shutil.copymode(place, draft)
+    if draft.stat().st_dev == place.parent.stat().st_dev:
+        os.replace(draft, place)
+        return
+    with _scratch_beside(place) as scratch:
+        os.replace(shutil.copy(draft, scratch), place)
 
 
 def _differs(new: Path, old: Path) -> bool:

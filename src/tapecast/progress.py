@@ -19,9 +19,10 @@ _bars: ContextVar["Progress | None"] = ContextVar("bars", default=None)
 def shown() -> Iterator[None]:
     """Show the progress of the work in this block. Where there is no terminal, print a line now and then."""
     from rich import progress
-    from rich.console import Console
 
-    console = Console(stderr=True)
+    from tapecast.terminal import styled_console
+
+    console = styled_console(stderr=True)
     with progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
@@ -43,7 +44,7 @@ def shown() -> Iterator[None]:
 def note(text: str) -> None:
     """A line above the bars."""
     if (bars := _bars.get()) is not None:
-        bars.console.out(text, highlight=False)
+        bars.console.out(text)
 
 
 def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:

@@ -33,7 +33,7 @@ def bars(tmp_path):
 def test_inspect_tells_what_was_read_and_prints_names_as_they_are(bars):
     shown = run("inspect", bars).stdout
     for part in (
-        "[bold]A?[2J",
+        "[bold]A",
         "2024-01-02 to 2024-01-04",
         "2 steps of 1d",
         "symbol=code",

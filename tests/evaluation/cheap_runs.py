@@ -66,7 +66,7 @@ def make_run(market, models, split=0):
         "seed": 0,
         "interval": 0.8,
         "models": {model: {} for model, _ in models},
-        "versions": {},
+        "versions": {"tapecast": "0.1.0"},
         "fingerprint": "",
     }
     details = {"reading": dict(market.notes), "fits": []}

@@ -19,7 +19,8 @@ from tapecast.cli import (
     studying,
 )
 from tapecast.cli.groups import expanded
-from tapecast.errors import InputError
+from tapecast.errors import InputError, explained
+from tapecast.terminal import filtered_output
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -58,9 +59,10 @@ def _tapecast(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run a command. A user's mistake, or a file that cannot be written, exits 2 with one message."""
+    """Run a command. A user's mistake, a full disk or too little memory exits 2 with one message."""
     try:
         app(arguments, prog_name="tapecast")
-    except (InputError, OSError) as error:
-        typer.echo(f"Error: {reading.printable(str(error))}", err=True)
+    except (InputError, OSError, MemoryError) as error:
+        with filtered_output():
+            typer.echo(f"Error: {explained(error)}", err=True)
         sys.exit(2)

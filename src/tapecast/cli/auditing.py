@@ -9,7 +9,6 @@ import typer
 from tapecast import progress
 from tapecast.cli import options
 from tapecast.cli.groups import Without
-from tapecast.cli.reading import printable
 
 
 def audit(
@@ -43,6 +42,6 @@ def audit(
         documents = {name: {"passed": result.passed, **asdict(result)} for name, result in results.items()}
         typer.echo(json.dumps(documents, indent=2, default=str))
     else:
-        typer.echo(printable("\n".join(f"{name}: {result}" for name, result in results.items())))
+        typer.echo("\n".join(f"{name}: {result}" for name, result in results.items()))
     if not all(result.passed for result in results.values()):
         raise typer.Exit(1)

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 from rich.text import Text
 
 from tapecast.cli.options import Output, symbols
 from tapecast.cli.scores import print_table
 from tapecast.errors import InputError
 from tapecast.outputs import check_file, new_file
+from tapecast.terminal import styled_console
 
 JSON_ONLY_COLUMNS = ("Gross Sharpe", "Fills")
 
@@ -85,7 +85,7 @@ def backtest(
     if output.as_json:
         print(json.dumps(summary, indent=1, ensure_ascii=False, allow_nan=False))
         return
-    console = Console(highlight=False)
+    console = styled_console()
     title = f"Backtest at {horizon_label(summary['horizon'], loaded.settings)}, {summary['days']} days, "
     title += summary["rules"] + (", on simulated data" if loaded.settings["simulated"] else "")
     rows = [

@@ -10,7 +10,7 @@ import typer
 from tapecast import progress
 from tapecast.cli import options
 from tapecast.cli.groups import Without
-from tapecast.cli.reading import printable, read_market
+from tapecast.cli.reading import read_market
 from tapecast.outputs import check_folder, work_folder
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def predict(
         if behind := sorted(set(targets) - set(current)):
             listed = ", ".join(behind[:8]) + (f" and {len(behind) - 8:,} more" if len(behind) > 8 else "")
             note = f"No forecast at the data's last step for {listed}. Any shown is an earlier one."
-            typer.echo(printable(note), err=True)
+            typer.echo(note, err=True)
     if out:
         write_table(table, out, overwrite=output.overwrite)
         typer.echo(
@@ -116,7 +116,7 @@ def predict(
 
 def print_cautions(forecaster: "Forecaster", market: "Market") -> None:
     for note in forecaster.cautions(market):
-        typer.echo(printable(note), err=True)
+        typer.echo(note, err=True)
 
 
 def _print_forecasts(table: "pl.DataFrame", *, daily: bool) -> None:
@@ -124,9 +124,15 @@ def _print_forecasts(table: "pl.DataFrame", *, daily: bool) -> None:
     for row in table.iter_rows(named=True):
         when = row["timestamp"].date().isoformat() if daily else str(row["timestamp"]).removesuffix("000")
         interval = f"{row['lower']:+.2%} to {row['upper']:+.2%}"
-        symbol = printable(row["symbol"])
         lines.append(
-            [symbol, when, str(row["horizon"]), f"{row['forecast']:+.3%}", interval, f"{row['price']:.6g}"]
+            [
+                row["symbol"],
+                when,
+                str(row["horizon"]),
+                f"{row['forecast']:+.3%}",
+                interval,
+                f"{row['price']:.6g}",
+            ]
         )
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for symbol, *cells in lines:

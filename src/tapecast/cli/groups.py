@@ -6,6 +6,10 @@ from dataclasses import dataclass, fields
 from functools import wraps
 from typing import Annotated, Any, get_args, get_origin
 
+from tapecast.errors import naming_flags
+from tapecast.outputs import own_inputs
+from tapecast.terminal import filtered_output
+
 
 @dataclass(frozen=True)
 class Parsed:
@@ -36,7 +40,10 @@ class OptionGroup:
 
 
 def expanded(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as Typer needs it, with a parameter for each field of each group."""
+    """The command as Typer needs it, with a parameter for each field of each group.
+
+    While it runs, its errors name flags, its output is filtered, and its inputs cannot be replaced.
+    """
     parameters: list[inspect.Parameter] = []
     groups: dict[str, tuple[type[OptionGroup], list[str]]] = {}
     for name, parameter in inspect.signature(command).parameters.items():
@@ -56,7 +63,8 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
     def run(**values: Any) -> None:
         for name, (group, members) in groups.items():
             values[name] = group(**{member: values.pop(member) for member in members})
-        command(**values)
+        with naming_flags(), filtered_output(), own_inputs():
+            command(**values)
 
     flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
     run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]

@@ -4,10 +4,10 @@ import json
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 from rich.table import Table
 
 from tapecast.cli import options
+from tapecast.terminal import styled_console
 
 
 def models(
@@ -31,7 +31,7 @@ def models(
     if as_json:
         typer.echo(json.dumps(described, indent=2))
         return
-    console = Console(markup=False, highlight=False)
+    console = styled_console()
     if not name:
         table = Table("Model", "Data", "What it is", box=None, pad_edge=False)
         for model in chosen:

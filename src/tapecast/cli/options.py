@@ -10,6 +10,7 @@ import typer
 
 from tapecast.cli.groups import OptionGroup, Parsed
 from tapecast.errors import InputError
+from tapecast.outputs import protect
 
 
 def symbols(values: list[str] | None) -> list[str]:
@@ -163,6 +164,7 @@ def settings(config: Path | None, changes: list[str] | None) -> dict[str, Any]:
     """`--config`, then `--set`. A table in the file holds one model's settings."""
     chosen: dict[str, Any] = {}
     if config:
+        protect([config])
         try:
             document = tomllib.loads(config.read_text(encoding="utf-8-sig"))
         except (OSError, ValueError) as error:

@@ -80,7 +80,7 @@ def _remark_on(notes: Mapping[str, Any]) -> None:
         more = f" and {len(suspects) - 1:,} more" if len(suspects) > 1 else ""
         remarks.append(f"Suspected unadjusted split: {_suspect(suspects[0])}{more}.")
     if remarks:
-        typer.echo(printable("\n".join(remarks) + " `tapecast inspect` has the details."), err=True)
+        typer.echo("\n".join(remarks) + " `tapecast inspect` has the details.", err=True)
 
 
 def _described(summary: dict[str, Any]) -> str:
@@ -113,7 +113,7 @@ def _described(summary: dict[str, Any]) -> str:
         if len(entries) > _LISTED:
             shown.append("and more, which --json lists")
         lines += [f"{'' if place else title:11}{entry}" for place, entry in enumerate(shown)]
-    return printable("\n".join(lines))
+    return "\n".join(lines)
 
 
 def _suspect(suspect: dict[str, Any]) -> str:
@@ -122,8 +122,3 @@ def _suspect(suspect: dict[str, Any]) -> str:
 
 def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def printable(text: str) -> str:
-    """Names come from files, and must not steer the terminal."""
-    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)

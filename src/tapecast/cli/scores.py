@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from tapecast.terminal import styled_console
+
 MAX_STOCKS_LISTED = 15
 MAX_MODELS_ACROSS = 5
 WIDEST_FIGURES = 18
@@ -27,7 +29,7 @@ def print_scores(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> Non
     from tapecast.evaluation.panel import NO_CHANGE
     from tapecast.evaluation.records import horizon_label
 
-    console = Console(highlight=False)
+    console = styled_console()
     verdict, starred = metrics["verdict"], False
     for horizon, scores in ranked_scores(metrics).items():
         label = horizon_label(horizon, settings)

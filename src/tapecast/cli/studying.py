@@ -9,7 +9,7 @@ import typer
 from tapecast import progress
 from tapecast.cli import options
 from tapecast.cli.evaluating import exit_if_failed, save_run, working_on
-from tapecast.cli.reading import printable, read_market
+from tapecast.cli.reading import read_market
 
 if TYPE_CHECKING:
     from tapecast.evaluation.run import Run
@@ -50,12 +50,11 @@ def study(
 
 
 def _show(run: "Run", folder: Path | None) -> None:
-    from rich.console import Console
-
     from tapecast.cli.scores import print_table
     from tapecast.report.studies import doubt_notes, study_tables
+    from tapecast.terminal import styled_console
 
-    study, console = run.metrics["study"], Console(highlight=False)
+    study, console = run.metrics["study"], styled_console()
     for table in study_tables(study, brief=True):
         print_table(console, table.title, [{name: str(row[name]) for name in row} for row in table.rows])
     notes = doubt_notes(study["rows"].values())
@@ -64,4 +63,4 @@ def _show(run: "Run", folder: Path | None) -> None:
     lines += ["", run.metrics["verdict"]["text"]]
     if folder:
         lines += ["", f"Report: {folder / 'report.html'}"]
-    typer.echo(printable("\n".join(lines)))
+    typer.echo("\n".join(lines))

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from tapecast.market.market import Array
 _DEFAULT_GB = 10
 _ENTRY = re.compile(r"[0-9a-f]{64}(-[0-9a-f]{32})?\.array")  # with the middle part while it is written
 _CHECKSUM_BYTES = 4
+
+_in_use: WeakValueDictionary[tuple[Path, int], Array] = WeakValueDictionary()  # the entries that are mapped
 
 
 def folder() -> Path:
@@ -51,7 +54,7 @@ def entries() -> dict[Path, os.stat_result]:
 
 def clear() -> None:
     for path in entries():
-        path.unlink(missing_ok=True)
+        _evict(path)
 
 
 def cached(causes: Iterable[Any], shape: tuple[int, ...], dtype: Any, make: Callable[[], Array]) -> Array:
@@ -66,6 +69,7 @@ def cached(causes: Iterable[Any], shape: tuple[int, ...], dtype: Any, make: Call
             with suppress(OSError):
                 os.utime(path)
             return content.view(dtype).reshape(shape)
+        del content  # the damaged file is about to be replaced
     array = np.ascontiguousarray(make(), dtype)
     with suppress(OSError, ValueError):  # a full or read-only disk costs only time
         if _store(path, array.reshape(-1).view(np.uint8)):
@@ -76,8 +80,19 @@ def cached(causes: Iterable[Any], shape: tuple[int, ...], dtype: Any, make: Call
 
 def _mapped(path: Path) -> tuple[Array, bytes]:
     """Copy-on-write, so that no caller can change the entry."""
-    stored = np.asarray(np.memmap(path, np.uint8, "c"))
+    pages = np.memmap(path, np.uint8, "c")
+    _in_use[path, id(pages)] = pages
+    stored = np.asarray(pages)
     return stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:].tobytes()
+
+
+def _evict(path: Path) -> bool:
+    """An entry that is mapped stays: deleting it frees no space, and Windows refuses to."""
+    if any(path == mapped for mapped, _ in _in_use):
+        return False
+    with suppress(PermissionError):
+        path.unlink(missing_ok=True)
+    return not path.exists()
 
 
 def _checksum(key: str, content: Array) -> bytes:
@@ -94,9 +109,10 @@ def _store(path: Path, content: Array) -> bool:
     if room < 0:
         return False
     for old, status in held.items():
-        if used > room:
-            old.unlink(missing_ok=True)
+        if used > room and _evict(old):
             used -= status.st_size
+    if used > room:
+        return False
     draft = path.with_stem(f"{path.stem}-{uuid.uuid4().hex}")
     try:
         with draft.open("wb") as file:

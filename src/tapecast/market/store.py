@@ -45,11 +45,11 @@ class StoredMarket:
 
     @cached_property
     def days(self) -> Array:
-        return self._mapped("days", 0, len(self))
+        return self._mapped("days", 0, len(self)).copy()  # a mapped file could not be deleted on Windows
 
     @cached_property
     def starts(self) -> Array:
-        return self._mapped("starts", 0, len(self))
+        return self._mapped("starts", 0, len(self)).copy()
 
     def steps(self, first: int, stop: int) -> Market:
         """As `Market.steps`. The memory is given back when the result is dropped."""

@@ -4,7 +4,6 @@ import glob
 import gzip
 import io
 import mmap
-import os
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -20,9 +19,9 @@ from tapecast.market.readers.columns import find_layout
 from tapecast.market.readers.names import SUFFIXES, date_in, symbol_in, year_in
 from tapecast.market.readers.raw import Hints, Raw
 from tapecast.market.readers.text import Contents, NoHeader, read_text
+from tapecast.outputs import is_result, protect
 
 _GZIP, _ZSTD, _PARQUET = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"PAR1"
-_RESULT_MARKERS = ("run.json", "model.json")
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -38,6 +37,7 @@ def find_files(sources: Iterable[str | Path]) -> list[Path]:
             for file in _data_files_in(match) if match.is_dir() else [match]:
                 file = (lobster.pair_of(file) or [file])[0]
                 files.setdefault(file.resolve(), file)
+    protect(half for file in files.values() for half in lobster.pair_of(file) or [file])
     return list(files.values())
 
 
@@ -69,20 +69,16 @@ def _matches(pattern: Path) -> list[Path]:
 
 def _outside_results(paths: Iterable[Path], top: Path) -> list[Path]:
     """In order, without the runs and models that were saved below `top`, or anything in them."""
-    is_result = cache(_is_result)
+    saved = cache(is_result)
     return [
         path
         for path in sorted(paths)
-        if not any(is_result(place) for place in (path, *path.parents) if len(place.parts) > len(top.parts))
+        if not any(saved(place) for place in (path, *path.parents) if len(place.parts) > len(top.parts))
     ]
 
 
-def _is_result(folder: Path) -> bool:
-    return any(os.path.isfile(folder / marker) for marker in _RESULT_MARKERS)
-
-
 def _data_files_in(folder: Path) -> list[Path]:
-    if _is_result(folder):
+    if is_result(folder):
         raise InputError(f"{folder} is a saved run or model, not data. Name the data's files or folder.")
     files = [
         file
