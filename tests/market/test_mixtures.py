@@ -90,7 +90,7 @@ def test_two_stocks_under_one_name_are_told_to_be_renamed(save):
 @pytest.mark.parametrize("marker", ["run.json", "model.json"])
 def test_saved_results_are_not_data(save, tmp_path, marker):
     save(bars(WEEKDAYS), "A.csv")
-    save(["{}"], f"out/{marker}")
+    save(['{"format": 1, "tapecast": "0.1.0"}'], f"out/{marker}")
     inside = save(bars(WEEKDAYS), "out/tables/B.csv")
     for source in (tmp_path, tmp_path / "*", tmp_path / "**/*.csv"):
         assert read(source).symbols == ("A",)
