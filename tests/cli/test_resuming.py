@@ -83,7 +83,7 @@ def test_a_half_replaced_run_does_not_pass_for_one_and_can_be_written_again(tmp_
     def write(text):
         with new_folder(tmp_path / "run", "marker", overwrite=True) as draft:
             for name in ("a", "b", "marker"):
-                (draft / name).write_text(text)
+                (draft / name).write_text(json.dumps({"format": 1, "tapecast": text}))
 
     def cut_short(source, target):
         os.rename(source, target)
@@ -97,7 +97,7 @@ def test_a_half_replaced_run_does_not_pass_for_one_and_can_be_written_again(tmp_
     assert not (tmp_path / "run" / "marker").exists()
     check_folder(tmp_path / "run", "marker", overwrite=False)
     write("new")
-    assert [file.read_text() for file in (tmp_path / "run").iterdir()] == ["new"] * 3
+    assert ["new" in file.read_text() for file in (tmp_path / "run").iterdir()] == [True] * 3
 
 
 @pytest.mark.parametrize(("stop", "status"), [(KeyboardInterrupt(), 130), (OSError(errno.ENOSPC, "full"), 2)])
