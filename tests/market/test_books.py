@@ -120,7 +120,7 @@ def test_a_market_that_never_closes_has_no_break_at_midnight(save):
     rows = [f"{(midnight + second) * 10**6},9,0.125,11,1" for second in range(-2, 2)]
     market = read(save([HEADER, *rows]))
     assert market.starts.tolist() == [True, False, False, False]
-    assert [day.day for day in market.days.tolist()] == [4, 4, 5, 5]
+    assert [day.day for day in market.days.tolist()] == [4, 4, 4, 5]
     assert market.fields["bid_size"].max() == 0.125
 
 

@@ -133,7 +133,7 @@ def test_a_row_just_after_a_step_waits_for_the_next():
 
 def test_a_stray_old_timestamp_costs_one_step():
     frame = book([(3000 * number, "A", 1000, 0) for number in range(10)])
-    frame[0, "timestamp"], frame[1, "timestamp"] = datetime(1970, 1, 1), datetime(1970, 1, 1, 8)
+    frame[0, "timestamp"], frame[1, "timestamp"] = datetime(1970, 1, 1), datetime(2014, 1, 1, 8)
     market = read(frame)
     assert (len(market), market.starts.sum()) == (9, 2)
     assert market.notes["set_aside"] == {"with a time of 0": 1}

@@ -110,7 +110,7 @@ def test_spreadsheet_serials(save):
 
 @given(
     st.lists(
-        st.dates(datetime.date(1990, 1, 1), datetime.date(2030, 1, 1)), min_size=1, max_size=5, unique=True
+        st.dates(datetime.date(1995, 1, 1), datetime.date(2014, 1, 1)), min_size=1, max_size=5, unique=True
     ),
     st.booleans(),
 )

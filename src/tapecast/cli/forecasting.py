@@ -37,7 +37,7 @@ def train(
     output: options.Output,
 ) -> None:
     """Fit a model on the data, up to its last row, and save it."""
-    from tapecast.experiments.splits import last_days
+    from tapecast.experiments.folds import last_days
     from tapecast.forecaster import Forecaster
     from tapecast.models.registry import share_out
     from tapecast.pipeline.storage import MODEL_MARKER

@@ -89,6 +89,21 @@ class Reading(OptionGroup):
             "--every", "DURATION", "The clock's step for order books, such as 3s.", "from the first rows"
         ),
     ] = None
+    stamps: Annotated[
+        list[str] | None,
+        _reading(
+            "--stamps",
+            "start|end",
+            "Where in a bar its time stands; SYMBOL=start for one symbol.",
+            "by vendor",
+        ),
+    ] = None
+    timezone: Annotated[
+        list[str] | None,
+        _reading(
+            "--timezone", "ZONE", "The zone of the times, such as Asia/Tokyo; SYMBOL=ZONE for one symbol."
+        ),
+    ] = None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import polars as pl
 
 from tapecast import progress
 from tapecast.errors import InputError
-from tapecast.experiments.splits import Day, folds
+from tapecast.experiments.folds import Day, folds
 from tapecast.forecaster import Forecaster
 from tapecast.labels import forecastable
 from tapecast.market.market import Market
@@ -86,12 +86,12 @@ def audit(
     if seed < 0:
         raise InputError(f"--seed cannot be negative, as {seed} is.")
     request = Request(data.to_polars() if isinstance(data, Market) else data, **(reading or {}))
-    rows, files = pl.concat(list(request.tables()), how="diagonal"), request.notes.files
+    rows, files = request.rows(request.tables()), request.notes.files
 
     def market_of(table: pl.DataFrame) -> Market:
         request.notes = Notes()
         request.notes.files.extend(files)
-        return request.market([table])
+        return request.market(table)
 
     market, rng = market_of(rows), np.random.default_rng(seed)
     first = folds(market, test_from, None, None, None)[0].test

@@ -17,8 +17,8 @@ from tapecast.evaluation.quotes import quote_parts
 from tapecast.evaluation.run import Run
 from tapecast.experiments.dispatch import Failure, complete
 from tapecast.experiments.executors import check_workers
+from tapecast.experiments.folds import Day, Fold, folds
 from tapecast.experiments.jobs import Job
-from tapecast.experiments.splits import Day, Fold, folds
 from tapecast.forecaster import Forecaster, Symbols, as_market, symbol_list
 from tapecast.labels import Horizon, ReturnLabel, forecastable, horizon_steps
 from tapecast.market.calendars import LATER_CLOSE

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tapecast.experiments.splits import Fold
+from tapecast.experiments.folds import Fold
 from tapecast.features.inputs import Inputs
 from tapecast.market.market import Array, Market
 from tapecast.market.store import Source

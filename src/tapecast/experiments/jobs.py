@@ -10,8 +10,8 @@ import polars as pl
 
 from tapecast import progress
 from tapecast.experiments import job_cache
+from tapecast.experiments.folds import Fold
 from tapecast.experiments.graphs import attention, mean_graph
-from tapecast.experiments.splits import Fold
 from tapecast.forecaster import Forecaster
 from tapecast.market.market import Market
 from tapecast.market.store import Source, part_bounds

@@ -11,7 +11,7 @@ from tapecast.evaluation.papers import PAPERS, REFERENCES, Paper
 from tapecast.evaluation.run import Run
 from tapecast.experiments.claims import findings
 from tapecast.experiments.evaluate import evaluate, model_names
-from tapecast.experiments.splits import folds
+from tapecast.experiments.folds import folds
 from tapecast.forecaster import Symbols, as_market, symbol_list
 from tapecast.labels import Horizon, horizon_steps
 from tapecast.market.market import Market

@@ -8,7 +8,7 @@ import polars as pl
 from tapecast.errors import InputError
 from tapecast.market import clock as rule
 from tapecast.market.adjustment import PRICES, adjust, adjusted_by_subtraction, suspect_returns
-from tapecast.market.bar_lengths import check_one_length
+from tapecast.market.bar_lengths import check_one_length, check_same_length
 from tapecast.market.calendars import calendar_warning
 from tapecast.market.durations import format_duration
 from tapecast.market.limits import check_size
@@ -25,6 +25,7 @@ def bar_market(bars: pl.DataFrame, symbols: list[str], clock: Clock | None, note
     bars = bars.with_columns(pl.col(pl.Float64).fill_nan(None)).sort(_KEY, maintain_order=True)
     check_one_length(bars, symbols, notes)
     clock = _clock(bars, clock, notes)
+    check_same_length(bars, symbols, clock.step_ms, notes)
     bars = bars.with_columns(pl.col("timestamp").dt.truncate("1d" if clock.daily else "1ms"))
     bars = _completed(bars)
     _check_columns(bars, notes)

@@ -18,9 +18,10 @@ import polars as pl
 from tapecast import progress
 from tapecast.market.books import BookCleaner
 from tapecast.market.market import Market
-from tapecast.market.notes import Notes
 from tapecast.market.reading import Request, numbered, without_unset_times
 from tapecast.market.store import Source, StoredMarket, pieces, store
+from tapecast.market.trading_days import last_step
+from tapecast.market.zones import on_one_clock
 from tapecast.outputs import disk_errors
 
 ROWS_AT_ONCE = 200_000
@@ -36,13 +37,14 @@ def read_to_disk(source: Any, folder: str | Path, **options: Any) -> Source:
         if request.kind == "book" and rows > ROWS_AT_ONCE:
             break
     else:
-        return request.market(held)
+        return request.market(request.rows(held))
     folder.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix="days-", dir=folder))
     try:
-        days = _Days(scratch, request.notes)
+        days = _Days(scratch)
         for table in chain((held.pop(0) for _ in range(len(held))), tables):
-            days.add(table)
+            days.add(request.timing.observe(without_unset_times(table, request.notes), "book"))
+        request.timing.settle("book", request.notes)
         return _stored(days, request, Path(tempfile.mkdtemp(prefix="books-", dir=folder)))
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -59,19 +61,21 @@ class _Day:
 class _Days:
     """Rows on disk by trading day. Within a day they keep the order in which they came."""
 
-    def __init__(self, folder: Path, notes: Notes) -> None:
+    def __init__(self, folder: Path) -> None:
         self.symbols: set[str] = set()
         self.columns = pl.DataFrame()  # every column of any table, and no rows
-        self._folder, self._notes, self._written = folder, notes, 0
+        self._folder, self._written = folder, 0
         self._days: defaultdict[Any, _Day] = defaultdict(_Day)
 
     def add(self, table: pl.DataFrame) -> None:
-        table = without_unset_times(table, self._notes)
         self.symbols.update(table["symbol"].unique())
         self.columns = pl.concat([self.columns, table.clear()], how="diagonal")
-        date = pl.max_horizontal(pl.col("timestamp").dt.date(), pl.col("^trading_day$"))
+        instant = pl.col("timestamp")
+        if "utc_offset" in table:
+            instant -= pl.duration(minutes=pl.col("utc_offset").fill_null(0))
+        date = pl.max_horizontal(instant.dt.date(), pl.col("^trading_day$"))
         for key, rows in table.group_by(date.alias("date")):
-            day, times = self._days[key], rows["timestamp"].to_physical().to_numpy()
+            day, times = self._days[key], rows.select(instant).to_series().to_physical().to_numpy()
             day.files.append(self._folder / f"{self._written}.arrow")
             with disk_errors(day.files[-1]):
                 rows.write_ipc(day.files[-1], compression="lz4")
@@ -104,9 +108,13 @@ def _stored(days: _Days, request: Request, folder: Path) -> StoredMarket:
     heard = np.zeros(len(symbols), bool)
 
     def markets() -> Iterator[Market]:
-        for table in days.tables(cleaner):
+        before = None
+        for rows in days.tables(cleaner):
+            table = on_one_clock(rows, request.timing.zones)
             if (market := cleaner.clean(numbered(table, symbols), every_symbol=True)) is not None:
                 heard[market.present.any(0)] = True
+                market = request.completed(market, table, before)
+                before = last_step(market)
                 yield market
         cleaner.finish()
 

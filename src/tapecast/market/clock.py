@@ -52,6 +52,9 @@ def book_step(gaps: Array) -> int:
     unbroken = gaps[gaps <= clock_of("book", int(gaps.min())).break_ms]
     if len(unbroken) >= 3 and unbroken.min() == unbroken.max():
         return int(unbroken[0])
+    gaps = gaps[gaps <= 1.1 * _USUAL_STEPS_MS[-1]]  # the others lie between sessions
+    if not len(gaps):
+        return _EVENT_STEP_MS
     nearest = _USUAL_STEPS_MS[np.abs(gaps[:, None] / _USUAL_STEPS_MS - 1).argmin(axis=1)]
     step, share = _commonest(np.where(np.abs(gaps / nearest - 1) <= 0.1, nearest, gaps))
     if share >= 1 / 3 and step >= _USUAL_STEPS_MS[0]:

@@ -32,6 +32,16 @@ class Clock:
         return self.step_ms >= DAY_MS
 
 
+@dataclass(frozen=True)
+class Zones:
+    """How a market's times relate to instants, as far as its rows or `--timezone` say."""
+
+    # Within the day: from each instant on, in milliseconds, times are so many minutes east of UTC.
+    offsets: tuple[tuple[int, int], ...] = ()
+    fixed: bool = False  # rows have come in another offset, so the last one holds for good
+    symbols: Mapping[str, str] = field(default_factory=dict)  # daily bars: a zone, or an offset as +09:00
+
+
 @dataclass(frozen=True, eq=False)
 class Market:
     """Dense arrays indexed `[step, symbol]`. Where a symbol is absent, its prices are NaN and its sizes 0.
@@ -56,6 +66,7 @@ class Market:
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # such an extra holds positions
     features: tuple[str, ...] = ()  # the extras that are model inputs; the others are only carried
     members: Array | None = None  # (steps, symbols) bool, in the universe; without one, every symbol is
+    zones: Zones = field(default_factory=Zones)
 
     def __len__(self) -> int:
         return len(self.times)
@@ -167,7 +178,7 @@ class Market:
                 labels = pl.Series(self.categories[name], dtype=pl.String)
                 table[name] = labels.gather(table[name].cast(pl.UInt32))
         # Without these, the table would not read back as the same market.
-        if (self.days != self.times.astype("datetime64[D]")).any():
+        if self.kind == "book" and (self.days > self.times.astype("datetime64[D]")).any():
             table["trading_day"] = pl.Series(self.days[step])
         if self.carried is not None and self.carried.any():
             table["carried"] = pl.Series(self.carried[step, column])

@@ -3,6 +3,7 @@
 import datetime
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -11,6 +12,7 @@ from tapecast import progress
 from tapecast.errors import InputError
 from tapecast.market.bars import bar_market
 from tapecast.market.books import book_market
+from tapecast.market.by_symbol import PerSymbol
 from tapecast.market.clock import clock_of
 from tapecast.market.durations import parse_duration
 from tapecast.market.market import Clock, Kind, Market
@@ -20,6 +22,8 @@ from tapecast.market.readers.canonical import canonical_rows
 from tapecast.market.readers.files import find_files, open_file
 from tapecast.market.readers.frames import NAME, open_frame
 from tapecast.market.readers.raw import Hints, Raw
+from tapecast.market.timing import Timing
+from tapecast.market.trading_days import Before, with_trading_days
 
 
 def read(
@@ -30,6 +34,8 @@ def read(
     date: str | datetime.date | None = None,
     date_format: str | None = None,
     every: str | None = None,
+    stamps: PerSymbol = None,
+    timezone: PerSymbol = None,
     clock: Clock | None = None,
 ) -> Market:
     """Read order books or bars from a path, folder or glob, a Polars or pandas frame, or a list of those.
@@ -40,10 +46,12 @@ def read(
         date: The date of data that has only times of day. By default the file's name gives it.
         date_format: How dates are spelled, such as `%d/%m/%Y`.
         every: The step of the clock for order books, such as `3s`. By default the earliest rows give it.
+        stamps: Whether a bar's time is its `start` or its `end`; or a mapping, for some symbols.
+        timezone: The zone of the times, such as `America/New_York`; or a mapping, for some symbols.
         clock: A stored model's clock, used instead of inferring one.
     """
-    request = Request(source, columns, symbol, date, date_format, every, clock)
-    return request.market(request.tables())
+    request = Request(**locals())
+    return request.market(request.rows(request.tables()))
 
 
 class Request:
@@ -52,11 +60,14 @@ class Request:
     def __init__(
         self,
         source: Any,
+        *,
         columns: Mapping[str, str] | None = None,
         symbol: str | None = None,
         date: str | datetime.date | None = None,
         date_format: str | None = None,
         every: str | None = None,
+        stamps: PerSymbol = None,
+        timezone: PerSymbol = None,
         clock: Clock | None = None,
     ) -> None:
         self._step_ms, self._clock = parse_duration(every) if every else None, clock
@@ -65,6 +76,7 @@ class Request:
         self._sources = source if isinstance(source, list | tuple) else [source]
         self._hints = Hints(columns or {}, symbol, parse_date(date), date_format)
         self._kinds: dict[Kind, str] = {}
+        self.timing = Timing(stamps, timezone)
         self.notes = Notes()
 
     @property
@@ -96,13 +108,22 @@ class Request:
         if len(depths) > 1:
             notes.warnings.append("The files differ in depth. Levels that a file lacks count as empty.")
 
-    def market(self, tables: Iterable[pl.DataFrame]) -> Market:
+    def rows(self, tables: Iterable[pl.DataFrame]) -> pl.DataFrame:
+        """The tables as one, not yet cleaned. Each row's `timestamp` is when it was known."""
         table = pl.concat(list(tables), how="diagonal")
         if table["timestamp"].to_physical().ne(0).any():
             table = without_unset_times(table, self.notes)
-        symbols = table["symbol"].unique().sort().to_list()
-        table = numbered(table, symbols)
-        return (book_market if self.kind == "book" else bar_market)(table, symbols, self.clock, self.notes)
+        return self.timing.aligned(table, self.kind, self.clock, self.notes)
+
+    def market(self, rows: pl.DataFrame) -> Market:
+        symbols = rows["symbol"].unique().sort().to_list()
+        clean = book_market if self.kind == "book" else bar_market
+        return self.completed(clean(numbered(rows, symbols), symbols, self.clock, self.notes), rows)
+
+    def completed(self, market: Market, rows: pl.DataFrame, before: Before | None = None) -> Market:
+        """A market cleaned from these rows, with all that is not prices."""
+        market = with_trading_days(market, named="trading_day" in rows, before=before)
+        return replace(market, zones=self.timing.zones)
 
 
 def without_unset_times(table: pl.DataFrame, notes: Notes) -> pl.DataFrame:

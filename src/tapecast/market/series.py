@@ -11,6 +11,7 @@ from tapecast.market.readers.files import find_files, open_file
 from tapecast.market.readers.numbers import parse_numbers
 from tapecast.market.readers.raw import Hints, Raw
 from tapecast.market.readers.times import parse_times
+from tapecast.market.zones import offset_samples, on_one_clock, zones_of
 
 _CLOCKS = ("date", "timestamp")
 _NUMBER = r"^\W*(US|HK|[A-Z]{3} )?\W*\d"
@@ -116,13 +117,17 @@ def _clock(raw: Raw, fields: dict[str, str], price: pl.Series, hints: Hints) -> 
     told = len(when) > 1 or hints.date or hints.date_format
     if not told and (counts < _MOST_COUNTED).fill_null(price.is_null()).all():
         return (counts.cast(pl.Int64) if (counts == counts.round()).all() else counts).alias("step")
-    times = parse_times(raw, Layout("bars", fields), hints).wall
-    if (wrong := times.is_null() & price.is_not_null()).any():
+    times = parse_times(raw, Layout("bars", fields), hints)
+    if (wrong := times.wall.is_null() & price.is_not_null()).any():
         complaint = (
             "is not a date or time. Mend the cell, or give its spelling, as in --date-format %d/%m/%Y."
         )
         raise raw.fault(cells, wrong, complaint)
-    return times.cast(pl.Datetime("us")).alias("timestamp")
+    table = pl.DataFrame({"timestamp": times.wall.cast(pl.Datetime("us"))})
+    if times.offset is not None:
+        table = table.with_columns(utc_offset=times.offset)
+        table = on_one_clock(table, zones_of(offset_samples(table)))
+    return table["timestamp"]
 
 
 def _in_order(raw: Raw, fields: dict[str, str], table: pl.DataFrame, *, guessed: bool) -> pl.DataFrame:

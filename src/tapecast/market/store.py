@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tapecast.digests import digest
-from tapecast.market.market import Array, Clock, Kind, Market
+from tapecast.market.market import Array, Clock, Kind, Market, Zones
 
 _HEADER = "market.json"
 _PIECE_ROWS = 100_000
@@ -33,6 +33,7 @@ class StoredMarket:
         self.notes: dict[str, Any] = header["notes"]
         self.categories = {name: tuple(labels) for name, labels in header["categories"].items()}
         self.features: tuple[str, ...] = tuple(header["features"])
+        self.zones = Zones(tuple(map(tuple, header["offsets"])), header["fixed_offset"])
         self._extras: list[str] = header["extras"]
         self._length: int = header["steps"]
         self._layouts: dict[str, tuple[str, list[int]]] = header["layouts"]
@@ -63,6 +64,7 @@ class StoredMarket:
             categories=self.categories,
             features=self.features,
             members=arrays.pop("members", None),
+            zones=self.zones,
             fields=arrays,
             notes=self.notes,
             **frame,
@@ -105,6 +107,8 @@ def store(pieces: Iterable[Market], folder: Path, notes: Callable[[], dict[str, 
         "extras": list(piece.extras),
         "categories": dict(piece.categories),
         "features": piece.features,
+        "offsets": piece.zones.offsets,
+        "fixed_offset": piece.zones.fixed,
         "notes": notes(),
         "steps": steps,
         "layouts": {name: (array.dtype.str, array.shape[1:]) for name, array in arrays.items()},

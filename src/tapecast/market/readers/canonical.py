@@ -1,19 +1,15 @@
 """Give a raw table's columns our names and types, and leave out the rows that are not data."""
 
-import re
-
 import polars as pl
 
 from tapecast.errors import InputError
 from tapecast.market.market import Kind
 from tapecast.market.notes import Notes
-from tapecast.market.readers.columns import Layout, find_layout, key
+from tapecast.market.readers.columns import Layout, find_layout
 from tapecast.market.readers.numbers import parse_numbers
 from tapecast.market.readers.raw import Hints, Raw
-from tapecast.market.readers.times import DAY, HOUR, Times, parse_column, parse_times
-
-_MAINLAND_CODE = re.compile(r"(?i)(SH|SZ|BJ|SSE|SZSE|SHSE)\W?\d{6}|\d{6}\.(SH|SZ|BJ|SS|XSHG|XSHE)")
-_CONTINUOUS_TRADING = ((9.5, 11.5), (13, 14.95))  # Shanghai, Shenzhen and Beijing, in hours
+from tapecast.market.readers.stamps import time_columns
+from tapecast.market.readers.times import DAY, Times, parse_column, parse_times
 
 
 def canonical_rows(raw: Raw, hints: Hints, notes: Notes) -> tuple[Kind, pl.DataFrame]:
@@ -25,10 +21,11 @@ def canonical_rows(raw: Raw, hints: Hints, notes: Notes) -> tuple[Kind, pl.DataF
     times = parse_times(raw, layout, hints)
     is_data = _data_rows(raw, layout, times, hints)
     numbers = parse_numbers(raw, layout.number_types, is_data)
+    symbols = _symbols(raw, layout, hints, is_data, times)
     table = {
         "row": pl.int_range(raw.first_row, raw.first_row + len(is_data), dtype=pl.UInt32, eager=True),
-        "timestamp": times.wall.cast(pl.Datetime("us")),
-        "symbol": _symbols(raw, layout, hints, is_data, times),
+        "symbol": symbols,
+        **time_columns(raw, layout, times, symbols, hints),
         **{ours: numbers[theirs] for ours, theirs in fields.items() if theirs in numbers},
     }
     for flag in fields.keys() & {"carried", "suspended", "traded"}:
@@ -39,19 +36,10 @@ def canonical_rows(raw: Raw, hints: Hints, notes: Notes) -> tuple[Kind, pl.DataF
             table[flag] = words.is_in(["1", "1.0", "true"])
     if "venue" in fields:
         table["venue"] = raw.frame[fields["venue"]].cast(pl.String).cast(pl.Categorical)
-    days = times.trading_days
-    if "trading_day" in fields:
-        days = parse_column(raw, fields["trading_day"], hints).wall // DAY
-    if days is not None:
-        table["trading_day"] = days.cast(pl.Int32).cast(pl.Date)
     if layout.kind == "bars":
         table["canonical"] = pl.repeat(layout.canonical, len(is_data), eager=True)
-    elif not layout.canonical and not times.utc:
-        table |= _outside_mainland_hours(table["symbol"], times, layout)
 
     notes.columns |= {ours: theirs for ours, theirs in fields.items() if ours not in notes.columns}
-    if times.utc and (times.wall % DAY != 0).any():
-        notes.tell("Times are in UTC, as the file has them.")
     rows = pl.DataFrame(table)
     if not is_data.all():
         rows = rows.filter(is_data)
@@ -121,21 +109,3 @@ def _named_symbol(raw: Raw, times: Times) -> str:
         if raw.year not in pl.Series([start, start + 7 * DAY]).cast(pl.Datetime("us")).dt.year():
             return str(raw.year)
     return raw.symbol or "stock"
-
-
-def _outside_mainland_hours(symbols: pl.Series, times: Times, layout: Layout) -> dict[str, pl.Series]:
-    """Mainland Chinese feeds repeat a stale book through lunch and after the close."""
-    names = "".join(layout.fields.values())
-    chinese = not names.isascii() or key(layout.fields.get("symbol", "")) == "securityid"
-    codes = [
-        code
-        for code in symbols.drop_nulls().unique()
-        if _MAINLAND_CODE.fullmatch(code) or (chinese and re.fullmatch(r"\d{6}", code))
-    ]
-    if not codes:
-        return {}
-    morning, afternoon = (
-        (times.wall % DAY).is_between(round(first * HOUR), round(last * HOUR))
-        for first, last in _CONTINUOUS_TRADING
-    )
-    return {"closed": symbols.is_in(codes) & ~morning & ~afternoon}

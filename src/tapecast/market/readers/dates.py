@@ -9,6 +9,7 @@ _WEEKDAY = r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+"
 _READINGS = {
     r"^\d{4}-\d\d?-\d\d?$": ["%Y-%m-%d"],
     r"^\d{8}$": ["%Y%m%d"],
+    r"^\d{6}$": ["%y%m%d", "%d%m%y", "%m%d%y"],
     r"^\d\d?-\d\d?-\d{4}$": ["%m-%d-%Y", "%d-%m-%Y"],
     r"^\d\d?-\d\d?-\d\d?$": ["%m-%d-%y", "%d-%m-%y", "%y-%m-%d"],
     r"^\d\d?-[A-Za-z]{3}-\d{4}$": ["%d-%b-%Y"],
@@ -22,7 +23,7 @@ class AmbiguousDate(Exception):
     """Every date of a column can be read in two ways. `example` is one whose readings differ."""
 
     def __init__(self, example: str, readings: list[datetime.date], formats: list[str]) -> None:
-        separator = next(letter for letter in example if not letter.isalnum())
+        separator = next((letter for letter in example if not letter.isalnum()), "")
         self.example = example
         self.readings = " or ".join(f"{date.day} {date:%B %Y}" for date in readings)
         self.formats = " or ".join(form.replace("-", separator) for form in formats)
@@ -38,6 +39,7 @@ def parse_dates(text: pl.Series) -> pl.Series:
         .str.replace_all(r"[-/.,\s年月日]+", "-")
         .str.strip_chars("-")
     )
+    plain = _from_taiwanese(plain)
     dates = pl.Series([None] * len(spelled), dtype=pl.Date)
     for shape, formats in _READINGS.items():
         fits = plain.str.contains(shape)
@@ -48,10 +50,19 @@ def parse_dates(text: pl.Series) -> pl.Series:
     )
 
 
+def _from_taiwanese(plain: pl.Series) -> pl.Series:
+    """Taiwan counts years from 1912. Only a year of three digits shows that a column does."""
+    dashed = plain.str.replace(r"^(1\d\d)(\d\d)(\d\d)$", "$1-$2-$3")
+    if not dashed.str.contains(r"^1[0-4]\d-\d\d?-\d\d?$").any():
+        return plain
+    parts = dashed.str.extract_groups(r"^(\d{2,3})(-\d\d?-\d\d?)$").struct
+    return ((parts[0].cast(pl.Int32) + 1911).cast(pl.String) + parts[1]).fill_null(plain)
+
+
 def _best_reading(spelled: pl.Series, plain: pl.Series, formats: list[str]) -> pl.Series:
     readings = {form: plain.str.to_date(form, strict=False) for form in formats}
     # Taking the day for a two-digit year gives valid dates, but years apart.
-    short_year = "%y-%m-%d" in formats
+    short_year = formats[0].startswith("%y") or formats[-1].startswith("%y")
     faults = {
         form: (
             dates.null_count(),

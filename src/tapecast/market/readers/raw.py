@@ -3,6 +3,7 @@
 import datetime
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 import polars as pl
 
@@ -30,6 +31,7 @@ class Raw:
     year: int | None = (
         None  # the file's name, which is the symbol after all if its rows start in another year
     )
+    stamps: Literal["start", "end"] | None = None  # where in a bar its time stands, if the vendor is known
 
     def fault(self, values: pl.Series, wrong: pl.Series, complaint: str) -> InputError:
         """The error about the first of the values that is wrong."""

@@ -8,6 +8,7 @@ import numpy as np
 from tapecast.errors import InputError
 from tapecast.market.market import Market
 from tapecast.market.store import Source
+from tapecast.market.trading_days import day_edges
 
 TEST_SHARE = 0.3
 
@@ -29,33 +30,32 @@ def folds(
     for option, count in (("--train-days", train_days), ("--refit-every", refit_every)):
         if count is not None and count < 1:
             raise InputError(f"{option} must be at least 1, not {count}.")
-    days, opens = np.unique(market.days, return_index=True)
-    opens, span = np.append(opens, len(market)), f"The data runs from {days[0]} to {days[-1]}."
+    days, span = market.days, f"The data runs from {market.days[0]} to {market.days[-1]}."
     stop = len(days) if test_to is None else int(np.searchsorted(days, _day(test_to, "--test-to"), "right"))
-    if stop == 1 and test_from is None:
+    first = 0 if test_from is None else int(np.searchsorted(days, _day(test_from, "--test-from")))
+    if first >= stop:
+        raise InputError(f"No trading day lies between --test-from and --test-to. {span}")
+    edges = day_edges(days[:stop], market.starts[:stop])
+    if test_from is None and len(edges) == 2:
         if refit_every or (train_days or 1) > 1:
             raise InputError("One day splits by time, once. Leave out --train-days and --refit-every.")
-        return [Fold(0, round(opens[1] * (1 - TEST_SHARE)), int(opens[1]))]  # one day splits by time
+        return [Fold(0, round(stop * (1 - TEST_SHARE)), stop)]
     if test_from is None:
-        first = stop - max(1, round(stop * TEST_SHARE))
-    else:
-        first = int(np.searchsorted(days, _day(test_from, "--test-from")))
-    if first >= stop or stop == 0:
-        raise InputError(f"No trading day lies between --test-from and --test-to. {span}")
+        usual = stop / (len(edges) - 1)  # the share is rounded to whole days of the usual length
+        wanted = stop - round((len(edges) - 1) * TEST_SHARE) * usual
+        first = int(edges[1 + np.abs(edges[1:-1] - wanted).argmin()])
     if first == 0:
         raise InputError(f"--test-from {test_from} leaves no earlier day to train on. {span}")
-    if train_days is not None and train_days > first:
+    opens = np.concatenate([day_edges(days[:first], market.starts[:first]), edges[edges > first]]).tolist()
+    trained, last = opens.index(first), len(opens) - 1
+    if train_days is not None and train_days > trained:
         raise InputError(
-            f"--train-days is {train_days}, but only {first} trading days come before {days[first]}."
+            f"--train-days is {train_days}, but only {trained} trading days come before {days[first]}."
         )
-    every = refit_every or stop
+    every = refit_every or last
     return [
-        Fold(
-            int(opens[day - train_days if train_days else 0]),
-            int(opens[day]),
-            int(opens[min(day + every, stop)]),
-        )
-        for day in range(first, stop, every)
+        Fold(opens[day - train_days if train_days else 0], opens[day], opens[min(day + every, last)])
+        for day in range(trained, last, every)
     ]
 
 
@@ -72,7 +72,7 @@ def last_days(market: Market, count: int | None) -> Market:
     """The market's last trading days, or all of it."""
     if count is None:
         return market
-    opens = np.unique(market.days, return_index=True)[1]
+    opens = day_edges(market.days, market.starts)[:-1]
     if not 1 <= count <= len(opens):
         raise InputError(f"--train-days must be from 1 to the data's {len(opens)} trading days, not {count}.")
     return market.steps(int(opens[-count]), len(market))

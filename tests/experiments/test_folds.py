@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tapecast import InputError, simulate_books
-from tapecast.experiments.splits import Fold, folds
+from tapecast.experiments.folds import Fold, folds
 
 MARKET = simulate_books(stocks=1, days=10, steps=5).market  # ten steps a day, from Monday 2020-01-06
 

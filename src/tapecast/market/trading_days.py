@@ -1,0 +1,60 @@
+"""Which trading day a step belongs to, and which days count when data is split."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tapecast.market.market import DAY_MS, Array, Market
+
+_MINUTE_MS, _HOUR_MS = 60_000, 3_600_000
+_EVENING_MS = 17 * _HOUR_MS
+# Shares of a usual day's steps, below which a day does not count. Data often begins or ends in mid-day.
+_STUB, _STUB_AT_EDGE = 0.1, 0.4
+
+Before = tuple[int, int]  # the step before, in milliseconds, and its trading day, in days since 1970
+
+
+def with_trading_days(market: Market, *, named: bool = False, before: Before | None = None) -> Market:
+    """A step at midnight closes the day before, unless it follows a break.
+
+    A session that opens in the evening belongs to the next weekday. If the source has `named` its trading
+    days, they are in `market.days` already.
+    """
+    if market.clock.daily:
+        return market
+    times = market.times.astype(np.int64)
+    days = (times - ~market.starts) // DAY_MS
+    if named:
+        given = market.days.astype(np.int64)
+        days = np.where(given > times // DAY_MS, given, days)
+    elif market.starts.any():
+        pause = np.diff(times, prepend=before[0] if before else times[0])
+        # Futures that trade round the clock pause for an hour, and open again on the hour.
+        on_the_hour = times % _HOUR_MS <= max(market.clock.step_ms, _MINUTE_MS)
+        after_pause = pause >= np.where(on_the_hour, 55 * _MINUTE_MS + market.clock.step_ms, 4 * _HOUR_MS)
+        evening = market.starts & after_pause & (times % DAY_MS >= _EVENING_MS)
+        days[evening] = np.busday_offset((days[evening] + 1).astype("datetime64[D]"), 0, "forward").astype(
+            int
+        )
+    if before:
+        days = np.maximum(days, before[1])
+    return replace(market, days=np.maximum.accumulate(days).astype("datetime64[D]"))
+
+
+def last_step(market: Market) -> Before:
+    return int(market.times[-1].astype(np.int64)), int(market.days[-1].astype(np.int64))
+
+
+def day_edges(days: Array, starts: Array) -> Array:
+    """The first step of each trading day, and then the number of steps. A few stray steps are no day."""
+    opens = np.unique(days, return_index=True)[1]
+    sizes = np.diff(opens, append=len(days))
+    share = sizes / np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")
+    stub = share < _STUB
+    stub[[0, -1]] = share[[0, -1]] < _STUB_AT_EDGE
+    # A stub joins the day before it, unless it runs on into the next.
+    leads_in = stub[:-1] & ~starts[opens[1:]] & starts[opens[:-1]]
+    keep = ~stub | np.append(leads_in, False)
+    keep[1:] &= ~leads_in
+    keep[: np.argmin(stub) + 1] = False
+    return np.concatenate([[0], opens[keep], [len(days)]])
