@@ -2,19 +2,48 @@
 
 import calendar
 from collections.abc import Sequence
+from datetime import UTC, datetime, time, timedelta
 
 import numpy as np
 
 from tapecast.market.exchanges import instrument
-from tapecast.market.market import Array
+from tapecast.market.market import Array, Market
+from tapecast.market.zones import tzinfo_of
 
 LATER_CLOSE = (
     "A market that closes later on the same date is known to the model, so only skill from the next open "
     "can be traded."
 )
 
+_USUAL_CLOSE = timedelta(hours=16)
 _RARELY = 0.2  # of a symbol's attendance on its best weekday
 _FEWEST_MISSED = 3  # fewer may be holidays
+
+
+def closing(market: Market, symbol: str) -> tuple[str, timedelta] | None:
+    """A daily bar's zone, and how long after its date's local midnight it ends, as far as anything says."""
+    found, zone = instrument(symbol), market.zones.symbols.get(symbol)
+    exchange = found.exchange
+    if exchange is None or (zone and found.guessed and zone != exchange.zone):
+        return (zone, _USUAL_CLOSE) if zone else None
+    if exchange.close is None:
+        return zone or exchange.zone, timedelta(days=1)
+    return exchange.zone, timedelta(hours=exchange.close.hour, minutes=exchange.close.minute)
+
+
+def early_closers(market: Market) -> tuple[str, ...]:
+    """Symbols whose daily bar ends before that of another on the same date.
+
+    A step is known once its last bar has ended. By then their close is past, so it cannot be traded.
+    """
+    if not market.clock.daily:
+        return ()
+    midnight, ends = datetime.combine(market.days[-1].item(), time()), {}
+    for symbol in market.symbols:
+        if found := closing(market, symbol):
+            ends[symbol] = (midnight + found[1]).replace(tzinfo=tzinfo_of(found[0])).astimezone(UTC)
+    last = max(ends.values(), default=None)
+    return tuple(symbol for symbol, end in ends.items() if last and end < last)
 
 
 def _zone_caveat(symbols: Sequence[str]) -> str | None:
