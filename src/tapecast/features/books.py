@@ -9,6 +9,7 @@ import numpy as np
 
 from tapecast.jit import kernel
 from tapecast.market.market import LEVEL_FIELDS, Array, Market
+from tapecast.market.sizes import UNKNOWN_SIZE
 
 HALF_LIVES = (3, 12, 48)  # steps, of the smoothed inputs
 SMOOTHED = ("move", "flow", "deep_flow", "trades", "pressure")
@@ -93,9 +94,9 @@ def _advance(
             for level in range(LEVELS):
                 known = level < depth
                 book[0, level] = bids[t, n, level] if known else np.nan
-                book[1, level] = bid_sizes[t, n, level] if known else 0.0
+                book[1, level] = _size(bid_sizes[t, n, level]) if known else 0.0
                 book[2, level] = asks[t, n, level] if known else np.nan
-                book[3, level] = ask_sizes[t, n, level] if known else 0.0
+                book[3, level] = _size(ask_sizes[t, n, level]) if known else 0.0
             volatility[t, n] = _step(book, last[t, n], amount[t, n], states[n], values[t, n])
             if states[n, _DAY] != days[t] or states[n, _OPEN] == 0:
                 states[n, _DAY], states[n, _OPEN] = days[t], states[n, _MID]
@@ -204,6 +205,12 @@ def _queue_change(now: Array, before: Array, side: int, levels: int) -> float:
         if towards_mid * before[side, level] >= edge:
             change -= before[side + 1, level]
     return change
+
+
+@kernel
+def _size(size: float) -> float:
+    """Unknown sizes all count as 1. The imbalance is then neutral, and the flow tells which quote moved."""
+    return 1.0 if size == UNKNOWN_SIZE else size
 
 
 @kernel
