@@ -1,7 +1,7 @@
 """The compiled loops of an LSTM and a GRU, forwards and backwards through time.
 
 All arrays are float32 and `(steps, rows, batch)`, so one step stays in the processor's cache and each gate
-is a flat run of numbers that the compiler vectorises. A step of the `tape` holds the inputs, a row of ones
+is a flat run of numbers that the compiler vectorises. A step of `stacked` holds the inputs, a row of ones
 that carries the biases, and the hidden state before that step; the forward loops fill in the states.
 """
 
@@ -26,28 +26,28 @@ _TAYLOR = tuple(np.float32(1 / factorial) for factorial in (720, 120, 24, 6, 2, 
 
 
 @_compiled
-def lstm_forward(weights: Floats, tape: Floats, gates: Floats, cells: Floats) -> None:
+def lstm_forward(weights: Floats, stacked: Floats, gates: Floats, cells: Floats) -> None:
     """`weights` is `[W_ih, b, W_hh]`. Fills `gates`, and `cells` after the first."""
     width = cells.shape[1]
     for t in range(len(gates)):
-        np.dot(weights, tape[t], gates[t])
-        enter, forget, new, show = _quarters(gates[t])
-        for gate in (enter, forget, show):
+        np.dot(weights, stacked[t], gates[t])
+        input_gate, forget_gate, candidate, output_gate = _quarters(gates[t])
+        for gate in (input_gate, forget_gate, output_gate):
             for at in range(len(gate)):
                 gate[at] = _sigmoid(gate[at])
-        for at in range(len(new)):
-            new[at] = _tanh(new[at])
-        before, cell, hidden = cells[t].ravel(), cells[t + 1].ravel(), tape[t + 1, -width:].ravel()
+        for at in range(len(candidate)):
+            candidate[at] = _tanh(candidate[at])
+        before, cell, hidden = cells[t].ravel(), cells[t + 1].ravel(), stacked[t + 1, -width:].ravel()
         for at in range(len(cell)):
-            cell[at] = forget[at] * before[at] + enter[at] * new[at]
+            cell[at] = forget_gate[at] * before[at] + input_gate[at] * candidate[at]
         for at in range(len(cell)):
-            hidden[at] = show[at] * _tanh(cell[at])
+            hidden[at] = output_gate[at] * _tanh(cell[at])
 
 
 @_compiled
 def lstm_backward(
     weights: Floats,
-    tape: Floats,
+    stacked: Floats,
     gates: Floats,
     cells: Floats,
     d_outputs: Floats,
@@ -61,25 +61,25 @@ def lstm_backward(
     """
     to_inputs, to_hidden = weights[:, : d_inputs.shape[1]].T.copy(), weights[:, -len(d_hidden) :].T.copy()
     d_weights, share, d_gates = np.zeros_like(weights), np.empty_like(weights), np.empty_like(gates[0])
-    d_enter, d_forget, d_new, d_show = _quarters(d_gates)
+    d_input_gate, d_forget_gate, d_candidate, d_output_gate = _quarters(d_gates)
     d_h, d_c = d_hidden.ravel(), d_cell.ravel()
     for t in range(len(gates) - 1, -1, -1):
-        enter, forget, new, show = _quarters(gates[t])
+        input_gate, forget_gate, candidate, output_gate = _quarters(gates[t])
         before, cell = cells[t].ravel(), cells[t + 1].ravel()
         _add(d_outputs[t], d_hidden)
         for at in range(len(cell)):
-            shown, gate, d_shown = _tanh(cell[at]), show[at], d_h[at] * show[at]
-            d_c[at] += d_shown * (_ONE - shown * shown)
-            d_show[at] = d_shown * shown * (_ONE - gate)
+            squashed, gate, d_squashed = _tanh(cell[at]), output_gate[at], d_h[at] * output_gate[at]
+            d_c[at] += d_squashed * (_ONE - squashed * squashed)
+            d_output_gate[at] = d_squashed * squashed * (_ONE - gate)
         for at in range(len(cell)):
-            gate, value, d_value = enter[at], new[at], d_c[at] * enter[at]
-            d_enter[at] = d_value * value * (_ONE - gate)
-            d_new[at] = d_value * (_ONE - value * value)
+            gate, value, d_value = input_gate[at], candidate[at], d_c[at] * input_gate[at]
+            d_input_gate[at] = d_value * value * (_ONE - gate)
+            d_candidate[at] = d_value * (_ONE - value * value)
         for at in range(len(cell)):
-            gate, d_before = forget[at], d_c[at] * forget[at]
-            d_forget[at] = d_before * before[at] * (_ONE - gate)
+            gate, d_before = forget_gate[at], d_c[at] * forget_gate[at]
+            d_forget_gate[at] = d_before * before[at] * (_ONE - gate)
             d_c[at] = d_before
-        _add(np.dot(d_gates, tape[t].T, share), d_weights)
+        _add(np.dot(d_gates, stacked[t].T, share), d_weights)
         np.dot(to_hidden, d_gates, d_hidden)
         if len(to_inputs):
             np.dot(to_inputs, d_gates, d_inputs[t])
@@ -87,33 +87,33 @@ def lstm_backward(
 
 
 @_compiled
-def gru_forward(input_weights: Floats, hidden_weights: Floats, tape: Floats, gates: Floats) -> None:
+def gru_forward(input_weights: Floats, hidden_weights: Floats, stacked: Floats, gates: Floats) -> None:
     """The weights are `[W_ih, b_ih]` and `[b_hh, W_hh]`.
 
-    Fills `gates` with the reset gate, the update gate, the state's term in the new value, and that value.
+    Fills `gates` with the reset gate, the update gate, the state's term in the candidate, and the candidate.
     """
     ones, width = input_weights.shape[1] - 1, gates.shape[1] // 4
-    driven = np.empty_like(gates[0, : 3 * width])
-    reset_drive, keep_drive, new_drive = _thirds(driven)
+    from_inputs = np.empty_like(gates[0, : 3 * width])
+    reset_input, update_input, candidate_input = _thirds(from_inputs)
     for t in range(len(gates)):
-        np.dot(input_weights, tape[t, : ones + 1], driven)
-        np.dot(hidden_weights, tape[t, ones:], gates[t, : 3 * width])
-        reset, keep, recalled, new = _quarters(gates[t])
-        for gate, drive in ((reset, reset_drive), (keep, keep_drive)):
+        np.dot(input_weights, stacked[t, : ones + 1], from_inputs)
+        np.dot(hidden_weights, stacked[t, ones:], gates[t, : 3 * width])
+        reset, update, from_state, candidate = _quarters(gates[t])
+        for gate, term in ((reset, reset_input), (update, update_input)):
             for at in range(len(gate)):
-                gate[at] = _sigmoid(gate[at] + drive[at])
-        for at in range(len(new)):
-            new[at] = _tanh(new_drive[at] + reset[at] * recalled[at])
-        before, hidden = tape[t, -width:].ravel(), tape[t + 1, -width:].ravel()
-        for at in range(len(new)):
-            hidden[at] = new[at] + keep[at] * (before[at] - new[at])
+                gate[at] = _sigmoid(gate[at] + term[at])
+        for at in range(len(candidate)):
+            candidate[at] = _tanh(candidate_input[at] + reset[at] * from_state[at])
+        before, hidden = stacked[t, -width:].ravel(), stacked[t + 1, -width:].ravel()
+        for at in range(len(candidate)):
+            hidden[at] = candidate[at] + update[at] * (before[at] - candidate[at])
 
 
 @_compiled
 def gru_backward(
     input_weights: Floats,
     hidden_weights: Floats,
-    tape: Floats,
+    stacked: Floats,
     gates: Floats,
     d_outputs: Floats,
     d_hidden: Floats,
@@ -125,26 +125,26 @@ def gru_backward(
     d_input_weights, input_share = np.zeros_like(input_weights), np.empty_like(input_weights)
     d_hidden_weights, hidden_share = np.zeros_like(hidden_weights), np.empty_like(hidden_weights)
     d_gates, through_gates = np.empty_like(gates[0, : 3 * width]), np.empty_like(d_hidden)
-    d_reset, d_keep, d_new = _thirds(d_gates)
+    d_reset, d_update, d_candidate = _thirds(d_gates)
     d_h = d_hidden.ravel()
     for t in range(len(gates) - 1, -1, -1):
-        reset, keep, recalled, new = _quarters(gates[t])
-        before = tape[t, -width:].ravel()
+        reset, update, from_state, candidate = _quarters(gates[t])
+        before = stacked[t, -width:].ravel()
         _add(d_outputs[t], d_hidden)
-        for at in range(len(new)):
-            gate, value, d_value = keep[at], new[at], d_h[at] * (_ONE - keep[at])
-            d_keep[at] = d_value * (before[at] - value) * gate
-            d_new[at] = d_value * (_ONE - value * value)
-        for at in range(len(new)):
-            d_h[at] *= keep[at]
-        for at in range(len(new)):
-            d_reset[at] = d_new[at] * recalled[at] * reset[at] * (_ONE - reset[at])
-        _add(np.dot(d_gates, tape[t, : ones + 1].T, input_share), d_input_weights)
+        for at in range(len(candidate)):
+            gate, value, d_value = update[at], candidate[at], d_h[at] * (_ONE - update[at])
+            d_update[at] = d_value * (before[at] - value) * gate
+            d_candidate[at] = d_value * (_ONE - value * value)
+        for at in range(len(candidate)):
+            d_h[at] *= update[at]
+        for at in range(len(candidate)):
+            d_reset[at] = d_candidate[at] * from_state[at] * reset[at] * (_ONE - reset[at])
+        _add(np.dot(d_gates, stacked[t, : ones + 1].T, input_share), d_input_weights)
         if len(to_inputs):
             np.dot(to_inputs, d_gates, d_inputs[t])
-        for at in range(len(new)):
-            d_new[at] *= reset[at]  # The state reaches the new value through the reset gate.
-        _add(np.dot(d_gates, tape[t, ones:].T, hidden_share), d_hidden_weights)
+        for at in range(len(candidate)):
+            d_candidate[at] *= reset[at]  # The state reaches the candidate through the reset gate.
+        _add(np.dot(d_gates, stacked[t, ones:].T, hidden_share), d_hidden_weights)
         _add(np.dot(to_hidden, d_gates, through_gates), d_hidden)
     return d_input_weights, d_hidden_weights
 

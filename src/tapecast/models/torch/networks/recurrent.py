@@ -29,27 +29,6 @@ class LSTM(nn.LSTM):
         return outputs, (hidden[None], cell[None])
 
 
-class BiLSTM(nn.LSTM):
-    """Batch first, from a state of zeros. It returns the outputs and no state."""
-
-    def __init__(self, inputs: int, width: int, layers: int) -> None:
-        super().__init__(inputs, width, layers, batch_first=True, bidirectional=True)
-
-    def forward(self, x: Any, state: Any = None) -> Any:
-        if not _runs_compiled(x):
-            return super().forward(x)[0], None
-        zeros = x.new_zeros(len(x), self.hidden_size)
-
-        def sweep(steps: Tensor, weight_ih: Any, weight_hh: Any, bias_ih: Any, bias_hh: Any) -> Tensor:
-            weights = torch.cat([weight_ih, (bias_ih + bias_hh)[:, None], weight_hh], dim=1)
-            return _LSTMFunction.apply(steps.permute(2, 0, 1), zeros, zeros, weights)[0].permute(1, 2, 0)
-
-        x = x.permute(1, 2, 0).contiguous()  # batch last, as the kernels have it
-        for onward, back in zip(self.all_weights[::2], self.all_weights[1::2], strict=True):
-            x = torch.cat([sweep(x, *onward), sweep(x.flip(0), *back).flip(0)], dim=1)
-        return x.permute(2, 0, 1), None
-
-
 class GRU(nn.GRU):
     """One layer, batch first."""
 
@@ -73,12 +52,12 @@ class GRU(nn.GRU):
 class _LSTMFunction(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, hidden: Tensor, cell: Tensor, weights: Tensor) -> tuple[Tensor, ...]:
-        tape, gates = _tape_and_gates(x, hidden)
-        cells = np.empty((len(tape), *cell.T.shape), np.float32)
+        stacked, gates = _stacked_and_gates(x, hidden)
+        cells = np.empty((len(stacked), *cell.T.shape), np.float32)
         cells[0] = cell.detach().T
-        context.inputs, context.arrays = x.shape[-1], (weights.detach().numpy(), tape, gates, cells)
+        context.inputs, context.arrays = x.shape[-1], (weights.detach().numpy(), stacked, gates, cells)
         recurrences.lstm_forward(*context.arrays)
-        return *_outputs_and_state(tape, x), _batch_first(cells[-1])
+        return *_outputs_and_state(stacked, x), _batch_first(cells[-1])
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -91,13 +70,13 @@ class _LSTMFunction(torch.autograd.Function):
 class _GRUFunction(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, hidden: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
-        tape, gates = _tape_and_gates(x, hidden)
+        stacked, gates = _stacked_and_gates(x, hidden)
         context.inputs, context.arrays = (
             x.shape[-1],
-            (*(one.detach().numpy() for one in weights), tape, gates),
+            (*(one.detach().numpy() for one in weights), stacked, gates),
         )
         recurrences.gru_forward(*context.arrays)
-        return _outputs_and_state(tape, x)
+        return _outputs_and_state(stacked, x)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -108,22 +87,22 @@ class _GRUFunction(torch.autograd.Function):
 
 
 def _runs_compiled(x: Tensor) -> bool:
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+    if torch.compiler.is_compiling():
         return False
     return x.is_cpu and x.dtype == torch.float32 and torch.get_num_threads() == 1
 
 
-def _tape_and_gates(x: Tensor, hidden: Tensor) -> tuple[Floats, Floats]:
+def _stacked_and_gates(x: Tensor, hidden: Tensor) -> tuple[Floats, Floats]:
     (batch, steps, inputs), width = x.shape, hidden.shape[-1]
-    tape = np.empty((steps + 1, inputs + 1 + width, batch), np.float32)
-    tape[:-1, :inputs] = x.detach().numpy().transpose(1, 2, 0)
-    tape[:, inputs] = 1
-    tape[0, -width:] = hidden.detach().T
-    return tape, np.empty((steps, 4 * width, batch), np.float32)
+    stacked = np.empty((steps + 1, inputs + 1 + width, batch), np.float32)
+    stacked[:-1, :inputs] = x.detach().numpy().transpose(1, 2, 0)
+    stacked[:, inputs] = 1
+    stacked[0, -width:] = hidden.detach().T
+    return stacked, np.empty((steps, 4 * width, batch), np.float32)
 
 
-def _outputs_and_state(tape: Floats, x: Tensor) -> tuple[Tensor, Tensor]:
-    states = tape[1:, x.shape[-1] + 1 :]
+def _outputs_and_state(stacked: Floats, x: Tensor) -> tuple[Tensor, Tensor]:
+    states = stacked[1:, x.shape[-1] + 1 :]
     return _batch_first(states), _batch_first(states[-1])
 
 
