@@ -3,7 +3,7 @@
 import math
 import reprlib
 from collections.abc import Mapping
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from itertools import repeat
 from numbers import Real
@@ -31,6 +31,7 @@ COLUMNS = {"book": BOOK_COLUMNS, "bars": BAR_FIELDS}
 _BOOK_PRICES = {name for name in BOOK_COLUMNS if "size" not in name and name != "amount"}
 _PLAIN = frozenset({float, int})
 _LARGEST = 1e30  # Sizes are summed in single precision.
+_UTC_EPOCH = EPOCH.replace(tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _EPOCH_UNITS = ((1e11, 10**9), (1e14, 10**6), (1e17, 10**3), (1e20, 1))  # below this, so many nanoseconds
 _EARLIEST_EPOCH = 1e8  # Smaller numbers are more likely dates such as 20240131.
@@ -44,25 +45,33 @@ class Row(NamedTuple):
     day: int  # its trading day, in days since 1970
     values: tuple[float, ...]  # in the order of COLUMNS; a missing one is 0
     carried: bool  # a converted table's copy of an earlier row
+    halted: bool
+    written: datetime  # the time as it came, perhaps with an offset
 
 
 def parse_row(row: Any, kind: Kind, clock: Clock) -> Row:
     if not isinstance(row, (dict, Mapping)):
         raise InputError(f"A row is an object of column names and values, not {reprlib.repr(row)}.")
-    time, symbol = parse_time(row.get("timestamp")), parse_symbol(row.get("symbol"))
-    if kind == "book":
-        step = int(step_times(-(-time // 1000), clock))  # type: ignore[arg-type]
-    else:
-        step = time // 1000 // DAY_MS * DAY_MS if clock.daily else time // 1000
+    written, symbol = parse_moment(row.get("timestamp")), parse_symbol(row.get("symbol"))
+    time = microseconds(written)
+    step = step_of(time, kind, clock)
     day = step // DAY_MS
     if kind == "book" and row.get("trading_day") is not None:
-        day = max(day, parse_time(row["trading_day"], "trading_day") // 1000 // DAY_MS)
+        day = max(day, microseconds(parse_moment(row["trading_day"], "trading_day")) // 1000 // DAY_MS)
     values = _numbers(row, COLUMNS[kind])
     if kind == "book":
         _check_book(row, values)
     else:
         _check_bar(values)
-    return Row(symbol, time, step, day, values, kind == "book" and row.get("carried") in (True, "true"))
+    carried = kind == "book" and row.get("carried") in (True, "true")
+    halted = kind == "book" and row.get("halted") in (True, "true")
+    return Row(symbol, time, step, day, values, carried, halted, written)
+
+
+def step_of(time: int, kind: Kind, clock: Clock) -> int:
+    if kind == "book":
+        return int(step_times(-(-time // 1000), clock))  # type: ignore[arg-type]
+    return time // 1000 // DAY_MS * DAY_MS if clock.daily else time // 1000
 
 
 def parse_symbol(value: Any) -> str:
@@ -75,12 +84,16 @@ def parse_symbol(value: Any) -> str:
     return symbol
 
 
-def parse_time(value: Any, name: str = "timestamp") -> int:
-    """Microseconds since 1970. As in files, the time stays as written and a UTC offset is dropped."""
+def parse_time(value: Any) -> int:
+    return microseconds(parse_moment(value))
+
+
+def parse_moment(value: Any, name: str = "timestamp") -> datetime:
+    """An epoch is in UTC."""
     try:
         moment = _moment(value)
-        if moment.year <= _LAST_YEAR and (time := (moment - EPOCH) // _MICROSECOND):
-            return int(time)
+        if 1 < moment.year <= _LAST_YEAR and moment not in (EPOCH, _UTC_EPOCH):
+            return moment
     except (ValueError, TypeError, OverflowError):
         pass
     raise InputError(
@@ -89,20 +102,23 @@ def parse_time(value: Any, name: str = "timestamp") -> int:
     )
 
 
+def microseconds(moment: datetime) -> int:
+    """Since 1970, as written."""
+    return ((moment.replace(tzinfo=None) if moment.tzinfo else moment) - EPOCH) // _MICROSECOND
+
+
 def moment_of(time_ms: int) -> datetime:
     return EPOCH + timedelta(milliseconds=time_ms)
 
 
 def _moment(value: Any) -> datetime:
     if isinstance(value, (str, date, np.datetime64)):
-        moment = value if type(value) is datetime else datetime.fromisoformat(str(value).strip())
-        return moment.replace(tzinfo=None) if moment.tzinfo else moment
+        return value if type(value) is datetime else datetime.fromisoformat(str(value).strip())
     for limit, nanoseconds in _EPOCH_UNITS:
         if _EARLIEST_EPOCH <= value < limit:
             whole, part = divmod(value, 1)
-            return (
-                EPOCH + (int(whole) * nanoseconds // 1000 + round(part * nanoseconds / 1000)) * _MICROSECOND
-            )
+            since = int(whole) * nanoseconds // 1000 + round(part * nanoseconds / 1000)
+            return _UTC_EPOCH + since * _MICROSECOND
     raise ValueError(value)
 
 

@@ -61,6 +61,10 @@ class MarketState:
         self.columns = {symbol: column for column, symbol in enumerate(history.symbols)}
         self.day = int(history.days[-1].astype(np.int64))
 
+    def rewind(self) -> None:
+        """The next rows come before those already placed, which had a wrong date."""
+        self.day = _NEVER
+
     def _market(
         self, step: int, starts: bool, present: Array, suspect: Array, fields: dict[str, Array]
     ) -> Market:
@@ -114,6 +118,10 @@ class BookState(MarketState):
         self.shown.clear()
         self.recent.clear()
         return self._market(step, starts, present[None], np.zeros((1, len(present)), bool), fields)
+
+    def rewind(self) -> None:
+        super().rewind()
+        self.heard[:] = _NEVER
 
     def resume(self, history: Market) -> None:
         super().resume(history)

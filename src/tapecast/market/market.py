@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from functools import cached_property
 from typing import Any, Literal
 
@@ -116,7 +117,7 @@ class Market:
         part = slice(first, stop)
         starts = self.starts[part].copy()
         starts[:1] = True
-        market = self._cut(part)
+        market = self.indexed(part)
         carried = None
         if market.carried is not None:
             carried = market.carried.copy()
@@ -144,9 +145,9 @@ class Market:
     def select(self, symbols: Sequence[str]) -> "Market":
         """Only these symbols, on the same clock."""
         columns = sorted(set(self.columns(symbols)))
-        return replace(self._cut(np.s_[:, columns]), symbols=tuple(self.symbols[c] for c in columns))
+        return replace(self.indexed(np.s_[:, columns]), symbols=tuple(self.symbols[c] for c in columns))
 
-    def _cut(self, index: Any) -> "Market":
+    def indexed(self, index: Any) -> "Market":
         """With every `[step, symbol]` array indexed alike."""
         return replace(
             self,
@@ -184,7 +185,22 @@ class Market:
             table["carried"] = pl.Series(self.carried[step, column])
         if self.members is not None:
             table["in_universe"] = pl.Series(self.members[step, column])
-        return pl.DataFrame(table)
+        rows = pl.DataFrame(table)
+        return self._with_halts(rows) if self.carried is not None else rows
+
+    def _with_halts(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """A book that ends before it would have stopped being carried gets one more row, marked `halted`."""
+        times, step_ms = self.times.astype(np.int64)[:, None], self.clock.step_ms
+        ends = self.present[:-1] & (~self.present[1:] | self.starts[1:, None])
+        ends &= np.diff(times, axis=0) <= self.clock.break_ms
+        if ends.any():
+            heard = np.maximum.accumulate(np.where(self.present & ~self.carried, times, times[0]), axis=0)
+            ends &= times[:-1] + step_ms - heard[:-1] <= self.clock.break_ms
+        if not ends.any():
+            return rows
+        halts = rows[np.flatnonzero(ends[self.present[:-1]])].drop("carried", "amount", strict=False)
+        halts = halts.with_columns(pl.col("timestamp") + timedelta(milliseconds=step_ms), halted=True)
+        return pl.concat([rows, halts], how="diagonal").sort("timestamp", "symbol")
 
 
 def places_of(wanted: Sequence[str], symbols: Sequence[str]) -> list[int]:

@@ -15,6 +15,7 @@ from tapecast.market.books import book_market
 from tapecast.market.by_symbol import PerSymbol
 from tapecast.market.clock import clock_of
 from tapecast.market.durations import parse_duration
+from tapecast.market.halts import without_halts
 from tapecast.market.market import Clock, Kind, Market
 from tapecast.market.notes import Notes
 from tapecast.market.readers import databento, lobster, yfinance
@@ -122,7 +123,7 @@ class Request:
 
     def completed(self, market: Market, rows: pl.DataFrame, before: Before | None = None) -> Market:
         """A market cleaned from these rows, with all that is not prices."""
-        market = with_trading_days(market, named="trading_day" in rows, before=before)
+        market = with_trading_days(without_halts(market, rows), named="trading_day" in rows, before=before)
         return replace(market, zones=self.timing.zones)
 
 

@@ -29,7 +29,7 @@ def parse_stamps(text: str) -> str:
 class Timing:
     """Tables of books go through `observe`, and after `settle` through `zones.on_one_clock`."""
 
-    def __init__(self, stamps: PerSymbol, timezone: PerSymbol) -> None:
+    def __init__(self, stamps: PerSymbol = None, timezone: PerSymbol = None) -> None:
         self.stamps = BySymbol("--stamps", stamps, parse_stamps)
         self.timezone = BySymbol("--timezone", timezone, parse_zone)
         self.zones = Zones()
@@ -82,9 +82,12 @@ class Timing:
         elif {offset for _, offset in self.zones.offsets} == {0}:
             notes.tell("Times are in UTC, as the file has them.")
 
-    def _check_options(self, symbols: list[str], kind: Kind) -> None:
+    def check_kind(self, kind: Kind) -> None:
         if self.stamps and kind == "book":
             raise InputError("--stamps is for bars, and this data holds order books. Leave it out.")
+
+    def _check_options(self, symbols: list[str], kind: Kind) -> None:
+        self.check_kind(kind)
         self.stamps.check(symbols)
         self.timezone.check(symbols)
 

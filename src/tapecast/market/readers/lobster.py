@@ -13,6 +13,7 @@ _NAME = re.compile(r"(?P<symbol>.+)_(?P<date>\d{4}-\d\d-\d\d)_\d+_\d+_(?P<half>m
 _LEVEL = ("ask_price", "ask_size", "bid_price", "bid_size")
 _PRICE_UNIT = 10_000
 _EXECUTIONS = [4, 5]
+_HALT, _RESUMED = 7, 1  # an event, and its price once trading resumes
 
 
 def pair_of(path: Path) -> tuple[Path, Path] | None:
@@ -53,6 +54,7 @@ def read_pair(path: Path, book_bytes: bytes, message_bytes: bytes) -> Raw:
         pl.col("^.*_price_.*$") / _PRICE_UNIT,
         time=(seconds * 1e6).ceil().cast(pl.Int64).cast(pl.Duration("us")),
         last=traded.forward_fill(),
+        halted=pl.when(event == _HALT).then(price != _RESUMED).forward_fill().fill_null(False),
         total_amount=(traded * size).fill_null(0).cum_sum(),
     )
     return Raw(str(path), frame, symbol=name["symbol"], date=date)

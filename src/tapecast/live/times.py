@@ -1,0 +1,81 @@
+"""Move rows to the time from which they were known, on the stream's clock, as `market.timing` does."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+from tapecast.errors import InputError
+from tapecast.live.rows import Row, microseconds, step_of
+from tapecast.market.local_dates import zone_of
+from tapecast.market.market import DAY_MS, Clock, Kind, Market, Zones
+from tapecast.market.timing import Timing
+from tapecast.market.zones import MINUTE_MS, followed, tzinfo_of
+
+_MINUTE, _HOUR = timedelta(minutes=1), timedelta(hours=1)
+
+
+class LiveTimes:
+    """The clock's zone changes only once `accept` says that the rows moved were taken."""
+
+    def __init__(self, kind: Kind, clock: Clock, told: Timing) -> None:
+        told.check_kind(kind)
+        self._kind, self._clock, self._told = kind, clock, told
+        self._zones = Zones()
+        self._last_ms: int | None = None  # the instant of the latest row
+        self._next = self._zones, self._last_ms
+        self._latest: dict[str, datetime] = {}  # in UTC, of the symbols that `--timezone` places
+
+    def resume(self, history: Market) -> None:
+        self._zones = history.zones
+        if self._zones.offsets:
+            self._last_ms = int(history.times[-1].astype(np.int64)) - self._zones.offsets[-1][1] * MINUTE_MS
+
+    def moved(self, row: Row) -> Row:
+        time = self.time_of(row.written, row.symbol)
+        if time == row.time:
+            return row
+        step = step_of(time, self._kind, self._clock)
+        named_day = row.day if row.day > row.step // DAY_MS else step // DAY_MS
+        return row._replace(time=time, step=step, day=named_day)
+
+    def time_of(self, moment: datetime, symbol: str = "") -> int:
+        """Microseconds since 1970."""
+        zone = self._told.timezone.get(symbol) if self._told.timezone else None
+        self._next = self._zones, self._last_ms
+        if self._clock.daily:
+            return microseconds(self._on_local_date(moment, symbol, zone))
+        if zone:
+            moment = self._localized(moment, symbol, zone)
+        time = microseconds(moment)
+        if (offset := moment.utcoffset()) is not None:
+            minutes = offset // _MINUTE
+            instant_ms = time // 1000 - minutes * MINUTE_MS
+            self._next = followed(self._zones, instant_ms, minutes, self._last_ms), instant_ms
+            time += (self._next[0].offsets[-1][1] - minutes) * MINUTE_MS * 1000
+        if self._told.stamps and self._told.stamps.get(symbol) == "start":
+            time += self._clock.step_ms * 1000
+        return time
+
+    def accept(self) -> None:
+        self._zones, self._last_ms = self._next
+
+    def _on_local_date(self, moment: datetime, symbol: str, zone: str | None) -> datetime:
+        if moment.utcoffset() != timedelta(0):
+            return moment
+        if not (zone := zone or self._zones.symbols.get(symbol) or zone_of(symbol)):
+            return moment
+        local = moment.astimezone(tzinfo_of(zone)) + _HOUR * (zone[0] == "+")  # an offset may be winter's
+        return max(moment.replace(tzinfo=None), local.replace(tzinfo=None))
+
+    def _localized(self, moment: datetime, symbol: str, zone: str) -> datetime:
+        if moment.tzinfo:
+            return moment.astimezone(tzinfo_of(zone))
+        first, second = (moment.replace(tzinfo=tzinfo_of(zone), fold=fold) for fold in (0, 1))
+        instant, before = first.astimezone(UTC), self._latest.get(symbol)
+        if second.astimezone(UTC) < instant:
+            raise InputError(f"Clocks in {zone} skipped {moment}. Check --timezone.")
+        # Autumn repeats an hour. A symbol's rows are in its second pass once their times have gone back.
+        went_back = before is not None and (instant <= before if self._kind == "bars" else instant < before)
+        moment = second if went_back else first
+        self._latest[symbol] = moment.astimezone(UTC)
+        return moment
