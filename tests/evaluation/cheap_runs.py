@@ -4,8 +4,7 @@ import numpy as np
 import polars as pl
 from scipy.signal import lfilter
 
-from tapecast.evaluation.metrics import compute_metrics
-from tapecast.evaluation.run import Run
+from tapecast.evaluation import assembly
 from tapecast.market.simulator import INDEX
 
 
@@ -30,7 +29,7 @@ def regression(market, horizon, split):
     return x @ np.linalg.lstsq(x[: split - horizon][known], y[known])[0]
 
 
-def make_run(market, models, split=0):
+def make_run(market, models, split=0, **chosen):
     """A run from `{(model, horizon): forecasts[step, symbol]}`, tested from step `split`. NaN is no row."""
     horizons = sorted({horizon for _, horizon in models})
     models = {("no-change", horizon): np.zeros(market.price.shape) for horizon in horizons} | models
@@ -51,26 +50,16 @@ def make_run(market, models, split=0):
             "actual": pl.Series(actual[cells], nan_to_null=True),
         }
         tables.append(pl.DataFrame(table).with_columns(model=pl.lit(model), horizon=horizon))
-    forecasts = pl.concat(tables)
-    steps = pl.DataFrame({"timestamp": market.times, "day": market.days, "stretch": market.starts.cumsum()})
-    quotes = market.steps(max(split - 1, 0), len(market)).to_polars().join(steps, on="timestamp")
-    settings = {
-        "kind": market.kind,
-        "step_ms": market.clock.step_ms,
+    defaults = {
         "horizons": horizons,
         "targets": targets,
         "market": [INDEX] if INDEX in market.symbols else [],
-        "simulated": True,
-        "test_from": str(market.days[split]),
-        "test_to": str(market.days[-1]),
-        "seed": 0,
         "interval": 0.8,
         "models": {model: {} for model, _ in models},
-        "versions": {"tapecast": "0.1.0"},
         "fingerprint": "",
     }
-    details = {"reading": dict(market.notes), "fits": []}
-    return Run(forecasts, quotes, compute_metrics(forecasts, quotes, settings), settings, details)
+    settings = assembly.run_settings(market, split, len(market), **defaults | chosen)
+    return assembly.make_run(pl.concat(tables), market, split, len(market), settings)
 
 
 def regression_run(market, horizons):

@@ -10,7 +10,7 @@ from scipy.stats import spearmanr
 from sklearn.metrics import mean_absolute_error, mean_squared_error
 
 from tapecast.errors import InputError
-from tapecast.evaluation.metrics import compute_metrics
+from tapecast.evaluation.scoring.scores import compute_metrics
 from tapecast.market.simulator import simulate_bars, simulate_books
 from tests.evaluation.cheap_runs import make_run, outcomes, score_of
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
-from tapecast.evaluation.significance import Blocks, diebold_mariano, holm_adjust
+from tapecast.evaluation.scoring.significance import Evidence, holm_adjust
 from tapecast.market.simulator import simulate_bars, simulate_books
 from tests.evaluation.cheap_runs import make_run, regression_run, score_of
 
@@ -13,8 +13,17 @@ from tests.evaluation.cheap_runs import make_run, regression_run, score_of
 def test_diebold_mariano_is_the_hac_t_statistic_of_the_mean():
     gain = lfilter(np.ones(10), 1, np.random.default_rng(0).normal(0.05, size=500))
     reference = sm.OLS(gain, np.ones(500)).fit(cov_type="HAC", cov_kwds={"maxlags": 30})
-    assert diebold_mariano(gain, lags=30) == pytest.approx(reference.tvalues[0])
-    assert diebold_mariano(np.zeros(500), lags=30) is None
+    share_seen = (1 - 99 / 900) * (1 - 1 / 16)  # of the variance, by 30 lags and 16 blocks
+    test = Evidence.of_ratio(gain, np.ones(500)).test(horizon=10)
+    assert test["statistic"] == pytest.approx(reference.tvalues[0] * np.sqrt(share_seen))
+    assert Evidence.of_ratio(np.zeros(500), np.ones(500)).test(10)["p_value"] == 1
+
+
+@given(st.integers(0, 10_000), st.integers(1, 5))
+def test_a_test_never_contradicts_its_interval(seed, horizon):
+    rng = np.random.default_rng(seed)
+    test = Evidence.of_ratio(rng.standard_t(2, 200) + 0.4, rng.lognormal(size=200)).test(horizon)
+    assert (test["interval"][0] > 0) == (test["p_value"] < 0.025)
 
 
 def test_intervals_and_tests_hold_with_overlapping_horizons_and_correlated_stocks():
@@ -23,7 +32,7 @@ def test_intervals_and_tests_hold_with_overlapping_horizons_and_correlated_stock
     for _ in range(400):
         shocks = rng.normal(size=(steps + horizon, 1)) + rng.normal(size=(steps + horizon, 5))
         gain = lfilter(np.ones(horizon), 1, shocks, axis=0)[horizon:]
-        comparison = Blocks(steps, horizon).compare(gain, np.ones_like(gain))
+        comparison = Evidence.of_ratio(gain.mean(1), np.ones(steps)).test(horizon)
         covered += comparison["interval"][0] < 0 < comparison["interval"][1]
         rejected += comparison["p_value"] < 0.025
     assert 0.92 <= covered / 400 <= 0.98
@@ -33,7 +42,7 @@ def test_intervals_and_tests_hold_with_overlapping_horizons_and_correlated_stock
 @settings(max_examples=8)
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=8))
 def test_holms_correction_matches_statsmodels_and_skips_what_was_not_tested(p_values):
-    family = [{"p_value": p} for p in [None, *p_values]]
+    family = [{"p_value": p, "p_adjusted": None, "significant": None} for p in [None, *p_values]]
     holm_adjust(family)
     adjusted = sm.stats.multipletests(p_values, method="holm")[1]
     assert [test["p_adjusted"] for test in family] == pytest.approx([None, *adjusted])
@@ -52,9 +61,9 @@ def bars_verdict(signal, seed):
 
 @pytest.mark.parametrize("verdict", [book_verdict, bars_verdict])
 def test_skill_is_rarely_claimed_without_a_signal(verdict):
-    claims = [verdict(0, seed)["skill"] for seed in range(200)]
+    claims = [verdict(0, seed)["skill"] for seed in range(60)]
     assert None not in claims
-    assert np.mean(claims) <= 0.07
+    assert np.mean(claims) <= 0.05
 
 
 @pytest.mark.parametrize(("verdict", "signal"), [(book_verdict, 0.2), (bars_verdict, 0.1)])
@@ -74,7 +83,11 @@ def test_a_model_is_compared_with_the_better_baseline():
     simulation = simulate_bars()
     truth, noise = simulation.expected(1), np.random.default_rng(0).normal(0, 0.005, (600, 13))
     models = {"ridge": truth + 2 * noise, "lightgbm": truth + noise, "best": truth, "copy": truth + noise}
-    run = make_run(simulation.market, {(name, 1): forecast for name, forecast in models.items()})
+    run = make_run(
+        simulation.market,
+        {(name, 1): forecast for name, forecast in models.items()},
+        baselines=["ridge", "lightgbm"],
+    )
     best, baseline, copy = (score_of(run, name) for name in ("best", "lightgbm", "copy"))
     for test, figure in (("vs_baseline", "r2_percent"), ("rank_ic_vs_baseline", "rank_ic")):
         assert best[test]["baseline"] == "lightgbm"
@@ -90,7 +103,7 @@ def test_good_ranks_with_bad_sizes_are_told_apart():
     verdict = make_run(simulation.market, {("m", 1): 5 * simulation.expected(1)}).metrics["verdict"]
     assert verdict["skill"]
     assert "ranks stocks better than chance" in verdict["text"]
-    assert "No model beats no-change on the size of returns" in verdict["text"]
+    assert "It does not beat no-change on the size of returns" in verdict["text"]
 
 
 def test_too_little_data_is_said_for_the_horizons_that_lack_it():

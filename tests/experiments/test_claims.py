@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from benchmarks.leak import market_r2
 from tapecast.errors import InputError
-from tapecast.evaluation.metrics import compute_metrics
 from tapecast.evaluation.papers import AGKN, PAPERS, Claim
 from tapecast.evaluation.run import Run
+from tapecast.evaluation.scoring.scores import compute_metrics
 from tapecast.experiments.claims import findings, still_falling
 from tapecast.experiments.evaluate import evaluate
 from tapecast.market.simulator import simulate_bars

@@ -55,6 +55,7 @@ def hostile_run(market, horizons):
         "adjustments": [f"{HOSTILE} was adjusted."],
         "suspects": [{"symbol": HOSTILE, "date": "2020-01-07", "return": -0.5}],
     }
+    run.settings["models"]["ridge"]["decomposition"] = "ceemdan"
     return replace(run, details={"reading": reading, "fits": [fit]})
 
 
@@ -77,7 +78,15 @@ def test_the_page_draws_offline_and_names_stay_text(open_page, tmp_path, simulat
         assert expected in text
     assert "/home/someone" not in page.content()
     titles = " ".join(page.locator("figure h3").all_inner_texts())
-    for topic in ("horizon", "per stock", "per day", "deciles", "returns", "prices", "After costs"):
+    for topic in (
+        "horizon",
+        "per stock",
+        "per day",
+        "deciles" if simulate is simulate_books else "quantile",
+        "returns",
+        "prices",
+        "After costs",
+    ):
         assert topic in titles
     for topic in ("decomposition", "graph", "training curve", "Extra"):
         assert topic in titles

@@ -1,8 +1,8 @@
 """Print a run's verdict and leaderboard."""
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, islice
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.cells import cell_len
@@ -12,47 +12,44 @@ from rich.text import Text
 
 from tapecast.terminal import styled_console
 
+if TYPE_CHECKING:
+    from tapecast.evaluation.records import Metrics, RunSettings
+
 MAX_STOCKS_LISTED = 15
 MAX_MODELS_ACROSS = 5
 WIDEST_FIGURES = 18
 WIDEST_MODEL = 30
 GUTTER = 2
-COLUMNS = {
-    "book": ("Model", "R² %", "95% interval", "Seed sd", "Rank IC", "Direction", "Coverage"),
-    "bars": ("Model", "R² %", "95% interval", "MSE ratio", "Rank IC", "Tradable IC", "Coverage"),
-}
+MAX_INPUTS_LISTED = 10
 
 
-def print_scores(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
-    """Print a leaderboard per horizon, R² per stock where stocks are few, and last the verdict."""
-    from tapecast.evaluation.leaderboard import leaderboard, number, ranked_scores
-    from tapecast.evaluation.panel import NO_CHANGE
+def print_scores(metrics: "Metrics", settings: "RunSettings") -> None:
+    """Print a leaderboard per horizon, R² per stock if they are few, what matters, and last the verdict."""
+    from tapecast.evaluation.leaderboard import importance_table, leaderboard, number, ranked_scores
     from tapecast.evaluation.records import horizon_label
+    from tapecast.evaluation.scoring.metrics import R2
 
-    console = styled_console()
-    verdict, starred = metrics["verdict"], False
+    console, verdict, starred = styled_console(), metrics["verdict"], False
     for horizon, scores in ranked_scores(metrics).items():
-        label = horizon_label(horizon, settings)
-        columns = COLUMNS[settings["kind"]]
-        rows = [{name: row[name] for name in columns if name in row} for row in leaderboard(scores)]
+        label, rows = (
+            horizon_label(horizon, settings),
+            _fitting(leaderboard(scores), console.width, WIDEST_FIGURES),
+        )
         starred |= any(cell.endswith("*") for row in rows for cell in row.values())
         print_table(console, f"Horizon {label}, {scores[0]['rows']:,} scored rows", rows)
 
-        shown = [score for score in scores if score["model"] != NO_CHANGE]
-        symbols = scores[0]["by_symbol"]
+        shown, symbols = list(filter(R2.test_of, scores)), scores[0]["by_symbol"]
         if shown and horizon == verdict["horizon"] and 1 < len(symbols) <= MAX_STOCKS_LISTED:
             rows = [
                 {"Stock": symbol}
-                | {score["model"]: number(score["by_symbol"][symbol]["r2_percent"], ".2f") for score in shown}
+                | {one["model"]: number(R2.of(one["by_symbol"][symbol]), ".2f") for one in shown}
                 for symbol in symbols
             ]
-            names = _fitting(rows, console.width)[: 1 + MAX_MODELS_ACROSS]
-            title = f"R² % per stock at {label}"
-            if len(names) <= len(shown):
-                title += f", best {len(names) - 1} of {len(shown)} models"
-            print_table(console, title, [{name: row[name] for name in names} for row in rows], WIDEST_MODEL)
+            _print_by_model(console, f"R² % per stock at {label}", rows, "best")
+    if rows := importance_table(metrics.get("importance", {}))[:MAX_INPUTS_LISTED]:
+        _print_by_model(console, "What matters: % rise in held-out loss when shuffled", rows, "first")
     if starred:
-        console.print(Text("* Above no-change, allowing for every model and horizon tried.\n", style="dim"))
+        console.print(Text("* Above zero, allowing for every model and horizon tried.\n", style="dim"))
     colour = {True: "green", False: "red", None: "yellow"}[verdict["skill"]]
     console.print(Text(verdict["headline"], style=f"bold {colour}"))
     for note in verdict["notes"]:
@@ -77,12 +74,23 @@ def print_table(
     console.print(Text(title, style="bold"), table, "", sep="\n")
 
 
-def _fitting(rows: Sequence[Mapping[str, str]], room: int) -> list[str]:
-    """The first two columns, and as many more as leave the first one whole."""
-    names = list(rows[0])
-    room -= max(cell_len(names[0]), *(cell_len(row[names[0]]) for row in rows))
-    needed = accumulate(GUTTER + _width(rows, name, WIDEST_MODEL) for name in names[1:])
-    return names[: 1 + max(1, sum(width <= room for width in needed))]
+def _print_by_model(console: Console, title: str, rows: Sequence[Mapping[str, str]], which: str) -> None:
+    """A table with a column per model, for as many models as fit."""
+    kept = _fitting(
+        [dict(islice(row.items(), 1 + MAX_MODELS_ACROSS)) for row in rows], console.width, WIDEST_MODEL
+    )
+    if len(kept[0]) < len(rows[0]):
+        title += f", {which} {len(kept[0]) - 1} of {len(rows[0]) - 1} models"
+    print_table(console, title, kept, WIDEST_MODEL)
+
+
+def _fitting(rows: Sequence[Mapping[str, str]], room: int, widest: int) -> list[dict[str, str]]:
+    """The first two columns, and as many more as leave the first one whole, or at `WIDEST_MODEL`."""
+    first, *names = rows[0]
+    room -= min(max(cell_len(first), *(cell_len(row[first]) for row in rows)), WIDEST_MODEL)
+    needed = accumulate(GUTTER + _width(rows, name, widest) for name in names)
+    count = 1 + max(1, sum(width <= room for width in needed))
+    return [dict(islice(row.items(), count)) for row in rows]
 
 
 def _width(rows: Sequence[Mapping[str, str]], name: str, widest: int) -> int:

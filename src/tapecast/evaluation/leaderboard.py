@@ -1,9 +1,10 @@
-"""Scores as tables of text, shared by the terminal and the report."""
+"""Scores as text, shared by the verdict, the terminal and the report."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import cast
 
-from tapecast.evaluation.verdict import Score
+from tapecast.evaluation.records import Comparison, Metrics, Score
+from tapecast.evaluation.scoring.metrics import METRICS, R2, RANK_IC, CrossSection, Metric
 
 MISSING = "–"
 Row = dict[str, str]
@@ -13,45 +14,66 @@ def number(value: float | None, style: str) -> str:
     return MISSING if value is None else format(value, style)
 
 
-def interval(comparison: Mapping[str, Any] | None, digits: int) -> str:
-    ends = comparison and comparison["interval"]
-    return f"{ends[0]:.{digits}f} to {ends[1]:.{digits}f}" if ends else MISSING
+def interval(comparison: Comparison | None, style: str) -> str:
+    ends = comparison["interval"] if comparison else None
+    return f"{ends[0]:{style}} to {ends[1]:{style}}" if ends else MISSING
 
 
-def ranked_scores(metrics: Mapping[str, Any]) -> dict[int, list[Score]]:
-    """The scores of each horizon, highest R² first."""
+def listed(names: Sequence[object], most: int = 5) -> str:
+    return ", ".join(map(str, names[:most])) + (
+        f" and {len(names) - most:,} more" if len(names) > most else ""
+    )
+
+
+def entry_price(entry: str) -> str:
+    """`next-open` as `the next open`."""
+    return f"the {entry.replace('-', ' ')}"
+
+
+def ranked_scores(metrics: Metrics) -> dict[int, list[Score]]:
+    """The scores of each horizon, highest R² first. Scores with no unit follow, by rank IC."""
+
+    def order(score: Score) -> tuple[int, bool, float]:
+        r2 = R2.of(score)
+        return score["horizon"], r2 is None, -((RANK_IC.of(score) or 0) if r2 is None else r2)
+
     horizons: dict[int, list[Score]] = {}
-    for score in sorted(metrics["scores"], key=lambda score: (score["horizon"], -(score["r2_percent"] or 0))):
+    for score in sorted(metrics["scores"], key=order):
         horizons.setdefault(score["horizon"], []).append(score)
     return horizons
 
 
 def leaderboard(scores: Sequence[Score]) -> list[Row]:
-    """One row per score. A column that is empty for every model is left out."""
-    rows = [
-        {
-            "Model": score["model"],
-            "R² %": _starred(score, "r2_percent", "vs_no_change", ".2f"),
-            "95% interval": interval(score.get("vs_no_change"), 2),
-            "Seed sd": number(score["r2_percent_sd"], ".2f"),
-            "Rank IC": _starred(score, "rank_ic", "rank_ic_vs_zero", ".3f"),
-            "Tradable IC": _starred(score, "tradable_rank_ic", "tradable_rank_ic_vs_zero", ".3f"),
-            "Direction": number(score["direction_accuracy"], ".1%"),
-            "MSE ratio": number(score["price_mse_vs_no_change"], ".4f"),
-            "Price MSE": number(score["price_mse"], ".4g"),
-            "RMSPE %": number(score["rmspe_percent"], ".3f"),
-            "MAE bp": number(score["mae"] * 1e4, ".2f"),
-            "In interval": number(score["interval_coverage"], ".1%"),
-            "Coverage": number(score["coverage"], ".1%"),
-        }
-        for score in scores
+    """One row per score, and a column for each metric that any model but no-change has."""
+    rivals = [score for score in scores if any(metric.test_of(score) for metric in METRICS)] or scores
+    ranked = len(scores[0]["by_symbol"]) > 1
+    columns = {"Model": [score["model"] for score in scores]}
+    for metric in METRICS:
+        if any(metric.of(one) is not None for one in rivals) and (
+            ranked or not isinstance(metric, CrossSection)
+        ):
+            leading = len(columns) == 1
+            columns[metric.title] = [_cell(metric, score) for score in scores]
+            if leading:
+                spreads = [cast(float | None, score.get(f"{metric.name}_sd")) for score in scores]
+                columns["95% interval"] = [interval(metric.test_of(score), metric.style) for score in scores]
+                columns["Seed sd"] = [number(spread, metric.style) for spread in spreads]
+    columns = {title: cells for title, cells in columns.items() if set(cells) != {MISSING}}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def importance_table(importance: Mapping[str, Mapping[str, float]]) -> list[Row]:
+    """One row per group of inputs, the most important to any model first."""
+    groups = dict.fromkeys(group for own in importance.values() for group in own)
+    order = sorted(groups, key=lambda group: -max(own[group] for own in importance.values() if group in own))
+    return [
+        {"Inputs": group} | {model: number(own.get(group), ".3f") for model, own in importance.items()}
+        for group in order
     ]
-    used = [name for name in rows[0] if any(row[name].strip() != MISSING for row in rows)]
-    if len(scores[0]["by_symbol"]) == 1:  # one stock has no ranks
-        used = [name for name in used if not name.endswith(" IC")]
-    return [{name: row[name] for name in used} for row in rows]
 
 
-def _starred(score: Score, figure: str, test: str, style: str) -> str:
+def _cell(metric: Metric, score: Score) -> str:
+    value = metric.of(score)
+    text = number(None if value is None else value * metric.shown_times, metric.style)
     # The space keeps the digits of starred and plain figures in line.
-    return number(score.get(figure), style) + ("*" if score.get(test, {}).get("significant") else " ")
+    return text + ("*" if metric.passes(score) else " ") if metric.tested else text

@@ -89,3 +89,8 @@ def limit_locks(high: Array, low: Array, close: Array) -> Array:
     """1 where a bar is locked limit-up, -1 limit-down, else 0. Locked means no range after a jump."""
     jump = close / shifted(carried_forward(close), -1) - 1
     return np.where((high == low) & (np.abs(jump) >= LIMIT_JUMP), np.sign(jump), 0.0)
+
+
+def traded_forecast(forecasts: Table) -> pl.Expr:
+    """The forecast from the first price that can be traded, where a model gave one."""
+    return pl.coalesce(name for name in ("tradable", "forecast") if name in forecasts.collect_schema())

@@ -3,11 +3,12 @@
 `Run.load` checks a saved run against them. A field that earlier runs lack needs a default.
 """
 
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, NotRequired
 
 from pydantic import AfterValidator, ConfigDict, Field, PositiveInt, with_config
 from typing_extensions import TypedDict
 
+from tapecast.evaluation.papers import PAPERS
 from tapecast.labels import ENTRIES
 from tapecast.market.market import DAY_MS, Kind
 
@@ -59,9 +60,8 @@ class Comparison(TypedDict):
 
 
 class Diagnostics(TypedDict):
-    """How a forecast ranks stocks, on returns from `entry`, the first price that can be traded."""
+    """How a forecast ranks stocks, on returns from the first price that can be traded."""
 
-    entry: str
     decay: Figures  # rank IC by the number of steps held
     by_year: Figures
     by_group: Figures
@@ -118,7 +118,7 @@ class StudyClaim(TypedDict):
 
 
 class Study(TypedDict):
-    paper: Literal["fdg-trans", "agkn"]
+    paper: Annotated[str, AfterValidator(lambda paper: _one_of(paper, PAPERS))]
     rows: dict[str, StudyRow]
     claims: list[StudyClaim]
 
@@ -129,6 +129,7 @@ class Metrics(TypedDict):
 
     verdict: Verdict
     scores: list[Score]
+    tradable_entry: Annotated[str, Field(default="next-open")]  # where the tradable figures start
     importance: NotRequired[dict[str, dict[str, float]]]  # each model's, the mean over its fits
     failures: NotRequired[list[Failure]]
     study: NotRequired[Study]

@@ -1,19 +1,33 @@
 """The result of an evaluation, and its folder."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
+from pydantic import TypeAdapter, ValidationError
 
 from tapecast.errors import InputError
-from tapecast.evaluation.panel import Table
+from tapecast.evaluation.panel import NO_CHANGE, Table
+from tapecast.evaluation.records import Comparison, Details, Failure, Metrics, RunSettings
+from tapecast.evaluation.scoring.metrics import METRICS, RIVALS
+from tapecast.market.notes import Notes
 from tapecast.outputs import new_folder, write_parquet
 
 RUN_FORMAT = 1
 RUN_MARKER = "run.json"
+
+_KEYS = {"symbol": pl.String(), "timestamp": pl.Datetime("ms")}
+_FORECASTS = _KEYS | {"model": pl.String(), "horizon": pl.Int32(), "forecast": pl.Float64()}
+_QUOTES = _KEYS | {"day": pl.Date(), "stretch": pl.Int64()}
+_PRICES = {
+    "bars": ("open", "high", "low", "close"),
+    "book": ("bid_price_1", "ask_price_1", "bid_size_1", "ask_size_1"),
+}
+_Content = TypeVar("_Content")
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,25 +36,19 @@ class Run:
 
     The two tables may lie on disk. `forecasts` and `quotes` load them whole, and their sources do not.
 
-    forecasts: `model, symbol, timestamp, horizon, forecast, lower, upper, price, actual`. `no-change` is
-        always there and covers every row, so its rows with an `actual` are the scored rows.
+    forecasts: `model, symbol, timestamp, horizon, forecast, lower, upper, price, actual`, and perhaps
+        `tradable`. `no-change` is always there and covers every row, so its rows with an `actual` are the
+        scored rows. A score with no unit has no `price`.
     quotes: the canonical table of the test period and the step before it (books: the best level only),
         with `day`, the trading day, and `stretch`, a number that grows at each break.
-    metrics: the scores, as in `metrics.json`.
-    settings: `kind`, `step_ms`, `horizons`, `targets`, `market`, `simulated`, `test_from`, `test_to`,
-        `seed`, `interval`, `models` (name to resolved settings), `versions` and `fingerprint`.
-    details: `reading` (the market's notes) and `fits`, one per model and fold, each with `model`, `fold`,
-        `train_from`, `train_to`, `test_from`, `test_to`, `curve` (a list of `step`, `train_loss`,
-        `validation_loss`) and, if the model learns one, `graph` (`symbols`, and `weights[reader][source]`).
-        A stock's own model adds `symbol`. A panel model with at most three targets adds `attention`
-        (`times`, `symbols`, and `rows[target][test step][source]`).
+    metrics, settings, details: the three JSON files, as `tapecast.evaluation.records` describes them.
     """
 
     forecast_source: Table
     quote_source: Table
-    metrics: dict[str, Any]
-    settings: dict[str, Any]
-    details: dict[str, Any]
+    metrics: Metrics
+    settings: RunSettings
+    details: Details
 
     @cached_property
     def forecasts(self) -> pl.DataFrame:
@@ -51,8 +59,7 @@ class Run:
         return self.quote_source.lazy().collect()
 
     @property
-    def failures(self) -> list[dict[str, Any]]:
-        """The jobs that failed: `model`, `fold`, `error` and, for a stock's own model, `symbol`."""
+    def failures(self) -> list[Failure]:
         return self.metrics.get("failures", [])
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
@@ -75,21 +82,90 @@ class Run:
 
     @classmethod
     def load(cls, folder: str | Path) -> "Run":
+        """Open a saved run. Every file is checked, so that damage is named here and not met later."""
         folder = Path(folder)
         if not (folder / RUN_MARKER).is_file():
             raise InputError(
                 f"{folder} is not a run: it has no {RUN_MARKER}. Make one with `tapecast evaluate`."
             )
-        try:
-            settings = json.loads((folder / RUN_MARKER).read_bytes())
-            if settings.pop("format") <= RUN_FORMAT:
-                return cls(
-                    forecast_source=pl.read_parquet(folder / "forecasts.parquet", glob=False),
-                    quote_source=pl.read_parquet(folder / "quotes.parquet", glob=False),
-                    metrics=json.loads((folder / "metrics.json").read_bytes()),
-                    settings=settings,
-                    details=json.loads((folder / "details.json").read_bytes()),
-                )
-        except (OSError, ValueError, KeyError, TypeError, pl.exceptions.PolarsError) as error:
-            raise InputError(f"The run in {folder} is damaged ({error}). Evaluate again.") from error
-        raise InputError(f"The run in {folder} was saved by a newer tapecast. Upgrade to open it.")
+        settings = _read(folder / RUN_MARKER, _settings)
+        quotes = _read(folder / "quotes.parquet", lambda file: _quotes(file, settings))
+        forecasts = _read(folder / "forecasts.parquet", lambda file: _forecasts(file, quotes))
+        metrics = _read(folder / "metrics.json", lambda file: _metrics(file, forecasts))
+        return cls(forecasts, quotes, metrics, settings, _read(folder / "details.json", _details))
+
+
+def _read(file: Path, reader: Callable[[Path], _Content]) -> _Content:
+    try:
+        return reader(file)
+    except InputError:
+        raise
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+    except (OSError, ValueError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        reason = str(error).partition("\n")[0]
+    raise InputError(f"The run in {file.parent} is damaged ({file.name}, {reason}). Evaluate again.")
+
+
+def _record(kind: type[_Content], content: Any) -> _Content:
+    return TypeAdapter(kind).validate_json(
+        content if isinstance(content, bytes) else json.dumps(content), strict=True
+    )
+
+
+def _settings(file: Path) -> RunSettings:
+    document = _record(dict[str, Any], file.read_bytes())
+    if _record(int, document.pop("format", None)) > RUN_FORMAT:
+        raise InputError(f"The run in {file.parent} was saved by a newer tapecast. Upgrade to open it.")
+    return _record(RunSettings, document)
+
+
+def _details(file: Path) -> Details:
+    details = _record(Details, file.read_bytes())
+    _record(Notes, details["reading"])
+    return details
+
+
+def _metrics(file: Path, forecasts: pl.DataFrame) -> Metrics:
+    metrics = _record(Metrics, file.read_bytes())
+    figures = {metric.name for metric in METRICS} | {f"{metric.name}_sd" for metric in METRICS}
+    tests = {metric.test_name(against) for metric in METRICS for against in ("zero", *RIVALS)}
+    scores = [dict(score) for score in metrics["scores"]]
+    for kind, names in ((list[dict[str, float | None]], figures), (list[dict[str, Comparison]], tests)):
+        _record(kind, [{name: score[name] for name in names & score.keys()} for score in scores])
+    scored = {(seed, score["horizon"]) for score in metrics["scores"] for seed in score["by_seed"]}
+    if not scored <= set(forecasts.select("model", "horizon").unique().rows()):
+        raise ValueError("it scores forecasts that forecasts.parquet lacks")
+    named = metrics["verdict"]["model"], metrics["verdict"]["horizon"]
+    if named not in [(None, None), *((score["model"], score["horizon"]) for score in metrics["scores"])]:
+        raise ValueError("the verdict is about a model that has no score")
+    return metrics
+
+
+def _quotes(file: Path, settings: RunSettings) -> pl.DataFrame:
+    return _table(file, _QUOTES, _PRICES[settings["kind"]])
+
+
+def _forecasts(file: Path, quotes: pl.DataFrame) -> pl.DataFrame:
+    forecasts = _table(file, _FORECASTS, ("lower", "upper", "price", "actual"))
+    if NO_CHANGE not in forecasts["model"]:
+        raise ValueError(f"it lacks the rows of {NO_CHANGE}")
+    for key in _KEYS:
+        if not forecasts[key].unique().is_in(quotes[key].unique().implode()).all():
+            raise ValueError(f"it has a {key} that quotes.parquet lacks")
+    return forecasts
+
+
+def _table(file: Path, filled: dict[str, Any], numbers: tuple[str, ...]) -> pl.DataFrame:
+    """With the columns that must have a value in each row, and those that may be empty."""
+    table = pl.read_parquet(file, glob=False)
+    for name, kind in (filled | dict.fromkeys(numbers, pl.Float64())).items():
+        if name not in table.columns:
+            raise ValueError(f"it lacks the column {name}")
+        found = table[name].dtype
+        if found != kind and not (found.is_numeric() and kind.is_numeric()):
+            raise ValueError(f"the column {name} holds {found}")
+        if name in filled and table[name].has_nulls():
+            raise ValueError(f"the column {name} has empty cells")
+    return table

@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from scipy import stats
 
-from tapecast.evaluation.outcomes import Outcomes
-from tapecast.evaluation.panel import rows_of, scored_rows
+from tapecast.evaluation.panel import Panel, rows_of, scored_rows
 from tapecast.evaluation.papers import REFERENCES, Claim, Paper
+from tapecast.evaluation.records import Check, Comparison, Fit, Score, Study, StudyClaim, StudyRow
 from tapecast.evaluation.run import Run
-from tapecast.evaluation.significance import LEVEL, Blocks, Comparison, holm_adjust
-from tapecast.evaluation.verdict import Score
-from tapecast.experiments.evaluate import UNSEEDED
+from tapecast.evaluation.scoring.significance import Evidence, either_sign, holm_adjust, t_test
+from tapecast.evaluation.scoring.tallies import counted_stocks
 from tapecast.market.market import Array
 
 LAST_CHECKS = 3  # of ten
@@ -23,10 +21,8 @@ STEP_TOLERANCE = 1.1  # an epoch is a whole number of batches, so equal epochs a
 # The FDG-Trans paper measures returns in per cent.
 _UNITS = {"mse": 1e4, "mae": 1e2}
 
-Row = dict[str, Any]
 
-
-def findings(paper: Paper, run: Run) -> dict[str, Any]:
+def findings(paper: Paper, run: Run) -> Study:
     """The content of `metrics["study"]`. A model with a failed fit has no row."""
     failed = {failure["model"].partition("#")[0] for failure in run.failures}
     scores = {score["model"]: score for score in run.metrics["scores"] if score["model"] not in failed}
@@ -35,15 +31,15 @@ def findings(paper: Paper, run: Run) -> dict[str, Any]:
         row, leader = rows[name], rows[paper.model]
         row["other_budget"] = name in paper.networks and _budgets_differ(row, leader)
         doubtful = row["other_budget"] or row["still_falling"] or leader["still_falling"]
-        row |= {"lead": lead, "finding": "inconclusive" if doubtful else _finding(lead)}
+        row["lead"], row["finding"] = lead, "inconclusive" if doubtful else _finding(lead)
     claims = [
-        {"claim": claim.text, "rivals": list(claim.rivals), "finding": _judged(claim, rows)}
+        StudyClaim(claim=claim.text, rivals=list(claim.rivals), finding=_judged(claim, rows))
         for claim in paper.claims
     ]
-    return {"paper": paper.model, "rows": rows, "claims": claims}
+    return Study(paper=paper.model, rows=rows, claims=claims)
 
 
-def still_falling(curve: Sequence[Mapping[str, float]]) -> bool:
+def still_falling(curve: Sequence[Check]) -> bool:
     """Whether the last checks lowered the best validation loss by a notable share of its whole fall."""
     losses = [check["validation_loss"] for check in curve]
     if len(losses) <= LAST_CHECKS:
@@ -51,11 +47,11 @@ def still_falling(curve: Sequence[Mapping[str, float]]) -> bool:
     return min(losses[:-LAST_CHECKS]) - min(losses) > LATE_SHARE * (losses[0] - min(losses))
 
 
-def _row(paper: Paper, score: Score, fits: Sequence[Mapping[str, Any]]) -> Row:
+def _row(paper: Paper, score: Score, fits: Sequence[Fit]) -> StudyRow:
     curves = [fit["curve"] for fit in fits if fit["model"] in score["by_seed"] and fit["curve"]]
     fewest = 0 if score["model"] in REFERENCES else FEWEST_STEPS
     falling = sum(still_falling(curve) or curve[-1]["step"] < fewest for curve in curves)
-    row: Row = {
+    row: dict[str, Any] = {
         "steps": max((curve[-1]["step"] for curve in curves), default=None),
         "still_falling": bool(falling) and 2 * falling >= len(curves),
         "other_budget": False,
@@ -63,20 +59,20 @@ def _row(paper: Paper, score: Score, fits: Sequence[Mapping[str, Any]]) -> Row:
         "finding": None,
     }
     for place, measure in enumerate(paper.measures):
-        unit = _UNITS.get(measure, 1)
+        unit, mean = _UNITS.get(measure, 1), cast(float | None, score.get(measure))
         row[measure] = {
-            "mean": None if score[measure] is None else unit * score[measure],
+            "mean": None if mean is None else unit * mean,
             "sd_over_stocks": _spread(score["by_symbol"], measure, unit),
             "sd_over_seeds": _spread(score["by_seed"], measure, unit),
             "paper": list(paper.published[score["model"]][place])
             if score["model"] in paper.published
             else None,
         }
-    return row
+    return cast(StudyRow, row)
 
 
-def _budgets_differ(*rows: Row) -> bool:
-    steps = [row["steps"] for row in rows]
+def _budgets_differ(*rows: StudyRow) -> bool:
+    steps = [row["steps"] or 0 for row in rows]
     return bool(max(steps) > STEP_TOLERANCE * min(steps))
 
 
@@ -90,20 +86,26 @@ def _leads(paper: Paper, run: Run, scores: Mapping[str, Score]) -> dict[str, Com
     if paper.model not in scores:
         return {}
     horizon = scores[paper.model]["horizon"]
-    outcomes = Outcomes(scored_rows(run.forecasts, horizon), run.quotes, paper.kind, horizon)
-    moved = outcomes.actual.any(0)
-    if not moved.any():
+    rows = scored_rows(run.forecasts, horizon)
+    panel = Panel.of(rows)
+    actual, price = panel.arrays(rows, "actual", "price")
+    counted = counted_stocks((~np.isnan(actual)).sum(0), horizon) & np.nan_to_num(actual).any(0)
+    if not counted.any():
         return {}
-    weight = outcomes.price**2 if paper.measures[0] == "price_mse" else 1.0
-    scale = (weight * outcomes.actual**2)[:, moved]
+    weight = price**2 if paper.measures[0] == "price_mse" else 1.0
+    total = np.nansum(weight * actual**2, axis=0)
 
-    def errors(name: str) -> Array:
-        marks = (outcomes.mark(rows_of(run.forecasts, seed, horizon)) for seed in scores[name]["by_seed"])
-        return np.stack([scale - (weight * mark.gain)[:, moved] for mark in marks])
+    def loss(forecast: Array | float) -> Array:
+        """What each step adds to the mean over stocks of the squared error over no-change's."""
+        return (np.nan_to_num(weight * (forecast - actual) ** 2)[:, counted] / total[counted]).mean(1)
 
-    blocks, leader = Blocks(len(scale), horizon), errors(paper.model)
+    def losses(name: str) -> Array:
+        seeds = (rows_of(run.forecasts, seed, horizon) for seed in scores[name]["by_seed"])
+        return np.stack([loss(np.nan_to_num(panel.arrays(seed, "forecast")[0])) for seed in seeds])
+
+    leader, scale = losses(paper.model), loss(0.0)
     leads = {
-        name: _lead(leader, errors(name), scale, blocks, seeded=name not in UNSEEDED)
+        name: _lead(leader, losses(name), scale, horizon, seeded=name not in run.settings["unseeded"])
         for name in scores
         if name != paper.model
     }
@@ -113,44 +115,35 @@ def _leads(paper: Paper, run: Run, scores: Mapping[str, Score]) -> dict[str, Com
     return leads
 
 
-def _lead(leader: Array, rival: Array, scale: Array, blocks: Blocks, *, seeded: bool) -> Comparison:
-    """From squared errors `[seed, step, stock]`, allowing for the luck of the test days and of the seeds.
+def _lead(leader: Array, rival: Array, scale: Array, horizon: int, *, seeded: bool) -> Comparison:
+    """From losses `[seed, step]`, allowing for the luck of the test days and of the seeds.
 
     The test is on logarithms, where a seed that blows up widens the interval far less.
     A seeded rival with one seed is taken to vary as much as the leader does.
     """
-    losses = [(errors.sum(1) / scale.sum(0)).mean(1) for errors in (leader, rival)]  # per seed
-    own, other = (float(np.log(loss).mean()) for loss in losses)
+    own, other = (np.log(losses.sum(1)) for losses in (leader, rival))  # per seed
 
     def as_lead(log_ratio: float) -> float:
-        return -100 * math.exp(other) * math.expm1(-log_ratio)
+        return -100 * math.exp(other.mean()) * math.expm1(-log_ratio)
 
-    # How each step and stock moves the logarithms, to first order.
-    shares = [
-        (errors / loss[:, None, None]).mean(0) for errors, loss in zip((leader, rival), losses, strict=True)
-    ]
-    over_time, estimate = blocks.compare(shares[1] - shares[0], scale)["interval"], as_lead(other - own)
-    if over_time is None:
-        return {"estimate": estimate, "interval": None, "p_value": None}
-    error = np.ptp(over_time) / 2 / stats.t.isf(LEVEL, blocks.count - 1)
-    parts = [(error**2, blocks.count - 1)]  # variances, each with its degrees of freedom
-    borrowed = seeded and len(rival) == 1
-    parts += [
-        (np.log(loss).var(ddof=1) * (1 / len(loss) + borrowed), len(loss) - 1)
-        for loss in losses
-        if len(loss) > 1
-    ]
-    variance = sum(part for part, _ in parts)
-    if not variance:
-        return {"estimate": estimate, "interval": [estimate, estimate], "p_value": 1.0}
-    freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)  # Satterthwaite's
-    margin = float(stats.t.isf(LEVEL, freedom)) * math.sqrt(variance)
-    return {
-        "estimate": estimate,
-        "interval": [as_lead(other - own - margin), as_lead(other - own + margin)],
-        # One tail, as `holm_adjust` expects. Its level is half the usual one, so either sign may count.
-        "p_value": float(stats.t.sf(abs(other - own) / math.sqrt(variance), freedom)),
-    }
+    # How each step moves the logarithms, to first order.
+    shares = [(losses / losses.sum(1, keepdims=True)).mean(0) for losses in (leader, rival)]
+    uncertainty: tuple[float, float] | None = Evidence(shares[1] - shares[0], scale).standard_error(horizon)
+    if uncertainty:
+        parts = [(uncertainty[0] ** 2, uncertainty[1])]  # variances, each with its degrees of freedom
+        borrowed = seeded and len(rival) == 1
+        parts += [
+            (one.var(ddof=1) * (1 / len(one) + borrowed), len(one) - 1)
+            for one in (own, other)
+            if len(one) > 1
+        ]
+        if variance := sum(part for part, _ in parts):
+            freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)  # Satterthwaite's
+            uncertainty = math.sqrt(variance), freedom
+    lead = either_sign(t_test(float(other.mean() - own.mean()), uncertainty))
+    lead["estimate"] = as_lead(lead["estimate"])
+    lead["interval"] = lead["interval"] and [as_lead(end) for end in lead["interval"]]
+    return lead
 
 
 def _finding(lead: Comparison) -> str:
@@ -162,8 +155,8 @@ def _finding(lead: Comparison) -> str:
     return "ahead" if lead["estimate"] > 0 else "behind"
 
 
-def _judged(claim: Claim, rows: Mapping[str, Row]) -> str:
-    found = {rows.get(name, {}).get("finding") or "inconclusive" for name in claim.rivals}
+def _judged(claim: Claim, rows: Mapping[str, StudyRow]) -> str:
+    found = {(name in rows and rows[name]["finding"]) or "inconclusive" for name in claim.rivals}
     if "behind" in found:
         return "failed"
     if "inconclusive" in found:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Future, as_completed
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import cloudpickle
 
@@ -19,6 +19,7 @@ from tapecast import progress
 from tapecast.digests import code_digest, digest
 from tapecast.errors import InputError
 from tapecast.evaluation.panel import NO_CHANGE
+from tapecast.evaluation.records import Failure
 from tapecast.experiments import job_cache
 from tapecast.experiments.executors import WorkerDiedError, executor
 from tapecast.experiments.jobs import Job, run_job
@@ -26,8 +27,6 @@ from tapecast.market.store import Source, StoredMarket, store
 from tapecast.models.base import Model
 from tapecast.models.registry import MODELS, find
 from tapecast.outputs import BASELINE_JOBS, JOBS, MARKETS
-
-Failure = dict[str, Any]  # `model`, `fold`, perhaps `symbol`, and `error`
 
 _log = logging.getLogger(__name__)
 # PyTorch's seed and thread count belong to the process, and a Dask worker may have several threads.
@@ -77,7 +76,7 @@ def complete(
         _give_up(waiting[failed[0]], errors[failed[0]])
     for place in failed:
         _log.warning("%s", _told(waiting[place], errors[place]))
-    failures = [waiting[place].named() | {"error": _reason(errors[place])} for place in failed]
+    failures = [cast(Failure, waiting[place].named() | {"error": _reason(errors[place])}) for place in failed]
     return [result for result in results.values() if result], failures
 
 

@@ -1,37 +1,35 @@
 """Compare models out of sample."""
 
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 
-from tapecast.digests import versions
 from tapecast.errors import InputError
-from tapecast.evaluation.metrics import compute_metrics
-from tapecast.evaluation.panel import NO_CHANGE, Table, collected
-from tapecast.evaluation.quotes import quote_parts
+from tapecast.evaluation.assembly import make_run, run_settings
+from tapecast.evaluation.panel import NO_CHANGE
+from tapecast.evaluation.records import Fit
 from tapecast.evaluation.run import Run
-from tapecast.experiments.dispatch import Failure, complete
+from tapecast.experiments.dispatch import complete
 from tapecast.experiments.executors import check_workers
 from tapecast.experiments.folds import Day, Fold, folds
 from tapecast.experiments.jobs import Job
 from tapecast.forecaster import Forecaster, Symbols, as_market, symbol_list
 from tapecast.labels import Horizon, ReturnLabel, forecastable, horizon_steps
-from tapecast.market.calendars import LATER_CLOSE
 from tapecast.market.market import Market
 from tapecast.market.store import Source, StoredMarket, fingerprint, part_bounds
 from tapecast.models.registry import DEFAULT_MODEL, find, share_out
 from tapecast.models.settings import FitSettings
 from tapecast.models.torch.devices import torch_device
-from tapecast.outputs import work_folder, write_parquet
+from tapecast.outputs import work_folder
 from tapecast.pipeline.fitting import own_model_symbols
 from tapecast.pipeline.model import Fitted
 
 MAX_SEEDS = 100
+BASELINES = ("ridge", "lightgbm")
 UNSEEDED = ("no-change", "ridge")  # layouts with no randomness
 
 
@@ -96,44 +94,30 @@ def evaluate(
 
     todo = [job for name in names for job in _jobs(market, plans[name], options[name], splits, repeats[name])]
     data_digest = fingerprint(market)
+    resolved = run_settings(
+        market,
+        first,
+        stop,
+        horizons=plan.horizons,
+        targets=np.array(market.symbols)[plan.is_target(market.symbols)].tolist(),
+        market=plan.indices,
+        train_days=train_days and int(train_days),
+        refit_every=refit_every and int(refit_every),
+        recipe=recipe,
+        seed=int(seed),
+        seeds=int(seeds),
+        interval=float(interval),
+        models={name: plans[name].settings.model_dump(mode="json") for name in names},
+        baselines=[name for name in names if find(name)[0].layout in BASELINES],
+        unseeded=[name for name in names if find(name)[0].layout in UNSEEDED],
+        fingerprint=data_digest,
+    )
     with work_folder(None) if resume is None else nullcontext(Path(resume).resolve()) as work:
         results, failures = complete(todo, market, data_digest, work, jobs, cluster)
         parts = [part for result in results for part in result.parts]
-        forecasts: Table = pl.scan_parquet(parts, glob=False, hive_partitioning=False)
-        quoted = quote_parts(market, first - 1, stop + plan.horizons[-1] + 1)
-        if isinstance(market, StoredMarket):
-            forecasts, quotes = _beside(market, [forecasts]), _beside(market, quoted)
-        else:
-            forecasts, quotes = collected(forecasts), pl.concat(quoted, how="diagonal")
-    resolved = {
-        "kind": market.kind,
-        "step_ms": market.clock.step_ms,
-        "horizons": list(plan.horizons),
-        "targets": np.array(market.symbols)[plan.is_target(market.symbols)].tolist(),
-        "market": list(plan.indices),
-        "simulated": bool(market.notes.get("simulated")),
-        "test_from": str(market.days[first]),
-        "test_to": str(market.days[stop - 1]),
-        "train_days": train_days and int(train_days),
-        "refit_every": refit_every and int(refit_every),
-        "recipe": recipe,
-        "seed": int(seed),
-        "seeds": int(seeds),
-        "interval": float(interval),
-        "models": {name: plans[name].settings.model_dump(mode="json") for name in names},
-        "versions": dict(versions()),
-        "fingerprint": data_digest,
-    }
-    details = {"reading": dict(market.notes), "fits": [result.record for result in results]}
-    metrics = compute_metrics(forecasts, quotes, resolved)
-    caveats = [warning for warning in market.notes.get("warnings", []) if warning.endswith(LATER_CLOSE)]
-    if failures:
-        caveats.append(_failure_note(failures, len(todo)))
-        metrics["failures"] = failures
-    for note in caveats:
-        metrics["verdict"]["notes"].append(note)
-        metrics["verdict"]["text"] += f" {note}"
-    return Run(forecasts, quotes, metrics, resolved, details)
+        table = pl.scan_parquet(parts, glob=False, hive_partitioning=False)
+        fits = [cast(Fit, result.record) for result in results]
+        return make_run(table, market, first, stop, resolved, fits=fits, failures=failures)
 
 
 def model_names(models: str | Sequence[str]) -> list[str]:
@@ -176,18 +160,3 @@ def _jobs(
         for number, fold in enumerate(splits):
             for stock in stocks[number]:
                 yield Job(label, name, options | {"seed": seed}, number, fold, stock, alone and bool(stock))
-
-
-def _failure_note(failures: list[Failure], jobs: int) -> str:
-    models = ", ".join(dict.fromkeys(failure["model"] for failure in failures))
-    reason = failures[0]["error"]
-    return f"{len(failures)} of {jobs} jobs failed, so forecasts of {models} are missing. {reason}"
-
-
-def _beside(market: StoredMarket, parts: Iterable[Table]) -> Table:
-    """One table on disk, in the folder of a market too large for memory."""
-    folder, scans = Path(tempfile.mkdtemp(dir=market.folder)), []
-    for number, part in enumerate(parts):
-        write_parquet(part, folder / f"{number}.parquet")
-        scans.append(pl.scan_parquet(folder / f"{number}.parquet", glob=False, hive_partitioning=False))
-    return pl.concat(scans, how="diagonal")

@@ -1,7 +1,6 @@
 """Run a paper's experiment: its rows go through `evaluate` on one budget, and its claims are judged."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -70,7 +69,8 @@ def study(
         fewest_seeds={declared.model: LEADER_SEEDS},
         **options,
     )
-    return replace(run, metrics=run.metrics | {"study": findings(declared, run)})
+    run.metrics["study"] = findings(declared, run)
+    return run
 
 
 def find_paper(name: str) -> Paper:

@@ -8,22 +8,23 @@ from tapecast.evaluation.leaderboard import ranked_scores
 from tapecast.evaluation.panel import NO_CHANGE, calendar, rows_of
 from tapecast.evaluation.records import horizon_label
 from tapecast.evaluation.run import Run
-from tapecast.evaluation.scoring import Scoring
+from tapecast.evaluation.scoring.metrics import R2, RANK_IC
+from tapecast.evaluation.scoring.tallies import Tallies
+from tapecast.evaluation.scoring.verdict import lead_metric
 from tapecast.report.style import GREY, PALETTE
 
 
 class ReportContext:
     """The verdict's horizon, its model, and the next best models for as long as the colours last."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
-        verdict = run.metrics["verdict"]
-        self.horizon: int = verdict["horizon"]
-        self.label = horizon_label(self.horizon, run.settings)
-        scores = [score for score in ranked_scores(run.metrics)[self.horizon] if score["model"] != NO_CHANGE]
-        self.scores = sorted(scores, key=lambda score: score["model"] != verdict["model"])
+    def __init__(self, run: Run, model: str, horizon: int) -> None:
+        self.run, self.horizon, self.label = run, horizon, horizon_label(horizon, run.settings)
+        scores = [score for score in ranked_scores(run.metrics)[horizon] if score["model"] != NO_CHANGE]
+        self.scores = sorted(scores, key=lambda score: score["model"] != model)
         self.shown = self.scores[: len(PALETTE)]
         self.best = self.scores[0]
+        self.has_unit = model not in run.settings["unitless"]
+        self.daily_metric = RANK_IC if RANK_IC.test_of(self.best) else lead_metric(self.best)
 
     def colour(self, model: str) -> str:
         return dict(zip((score["model"] for score in self.shown), PALETTE, strict=False)).get(model, GREY)
@@ -34,17 +35,21 @@ class ReportContext:
         return rows_of(self.run.forecast_source.lazy(), seed, self.horizon).drop_nulls(["actual", "forecast"])
 
     @cached_property
-    def scoring(self) -> Scoring:
+    def tallies(self) -> Tallies:
         run, seeds = self.run, [seed for score in self.shown for seed in score["by_seed"]]
-        return Scoring(run.forecast_source, run.quote_source, run.settings["kind"], self.horizon, seeds)
+        tables = run.forecast_source, run.quote_source
+        return Tallies(*tables, run.settings, self.horizon, seeds, [self.daily_metric])
 
     @cached_property
     def calendar(self) -> pl.DataFrame:
         return calendar(self.run.quote_source)
 
     @cached_property
-    def typical_symbol(self) -> str:
-        """The stock with the best model's median R², so that the example flatters nobody."""
-        r2 = {symbol: own["r2_percent"] for symbol, own in self.best["by_symbol"].items()}
-        ranked = sorted((symbol for symbol in r2 if r2[symbol] is not None), key=r2.__getitem__)
-        return ranked[(len(ranked) - 1) // 2]
+    def r2_by_symbol(self) -> dict[str, float]:
+        """The best model's, highest first, for the stocks that count in its mean."""
+        counted = {
+            symbol for symbol, on in zip(self.tallies.panel.symbols, self.tallies.counted, strict=True) if on
+        }
+        found = {symbol: R2.of(own) for symbol, own in self.best["by_symbol"].items() if symbol in counted}
+        known = [(symbol, r2) for symbol, r2 in found.items() if r2 is not None]
+        return dict(sorted(known, key=lambda pair: -pair[1]))

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from tapecast.evaluation.outcomes import BASIS_POINTS
 from tapecast.evaluation.panel import collected
+from tapecast.evaluation.scoring.metrics import BASIS_POINTS, RANK_IC
 from tapecast.report.context import ReportContext
 from tapecast.report.parts import Chart, Section
 from tapecast.report.style import GREY, INK, MAX_POINTS, PALETTE, add_line, labels, new_figure
@@ -21,18 +21,19 @@ def forecast_section(context: ReportContext) -> Section:
     count = collected(rows.select(pl.len())).item()
     if not count:
         return Section("Forecasts")
-    times = pl.Series(context.scoring.grid.times[:: -(-count // MOST_ROWS)])
+    times = pl.Series(context.tallies.panel.times[:: -(-count // MOST_ROWS)])
     sampled = pl.col("timestamp").cast(times.dtype).is_in(times.implode())
     sample = collected(rows.filter(sampled).select("forecast", "actual"))
     seed = ", first seed" if context.best["seeds"] > 1 else ""
-    return Section(
-        "Forecasts",
-        [_deciles(sample), _scatter(sample, count), *_example(context, rows)],
-        f"{context.best['model']} at {context.label}{seed}. One basis point (bp) is 0.01%.",
-    )
+    # Where stocks are ranked, quantiles of each step say more than deciles of all steps together.
+    charts = [] if RANK_IC.test_of(context.best) else _deciles(sample, has_unit=context.has_unit)
+    if context.has_unit:
+        charts += [_scatter(sample, count), *_example(context, rows)]
+    text = f"{context.best['model']} at {context.label}{seed}. One basis point (bp) is 0.01%."
+    return Section("Forecasts", charts, text if charts else "")
 
 
-def _deciles(rows: pl.DataFrame) -> Chart:
+def _deciles(rows: pl.DataFrame, *, has_unit: bool) -> list[Chart]:
     # Equal forecasts share a decile; splitting them by row order would show the date or the stock.
     decile = ((pl.col("forecast").rank() - 0.5) * DECILES / pl.len()).floor() + 1
     means = (
@@ -41,9 +42,11 @@ def _deciles(rows: pl.DataFrame) -> Chart:
     figure = new_figure("Forecast decile", "Mean return, bp", xaxis_dtick=1, yaxis_hoverformat=".2f")
     x = means["decile"].to_list()
     figure.add_bar(x=x, y=means["actual"].to_list(), name="Outcome", marker_color="#b9c2cf")
-    figure.add_scatter(x=x, y=means["forecast"].to_list(), name="Forecast", line_color=PALETTE[0])
-    note = "Rising bars mean the order is right. Bars that meet the line mean the size is right too."
-    return Chart("Forecast deciles against outcomes", figure, note)
+    note = "Rising bars mean the order is right."
+    if has_unit:
+        figure.add_scatter(x=x, y=means["forecast"].to_list(), name="Forecast", line_color=PALETTE[0])
+        note += " Bars that meet the line mean the size is right too."
+    return [Chart("Forecast deciles against outcomes", figure, note)] * (len(x) > 1)
 
 
 def _scatter(rows: pl.DataFrame, count: int) -> Chart:
@@ -58,7 +61,11 @@ def _scatter(rows: pl.DataFrame, count: int) -> Chart:
 
 
 def _example(context: ReportContext, rows: pl.LazyFrame) -> list[Chart]:
-    settings, symbol = context.run.settings, context.typical_symbol
+    """The stock with the median R², so that the example flatters nobody."""
+    settings, symbols = context.run.settings, list(context.r2_by_symbol)
+    if not symbols:
+        return []
+    symbol = symbols[len(symbols) // 2]
     own = collected(rows.filter(pl.col("symbol") == symbol).top_k(MAX_POINTS, by="timestamp")).sort(
         "timestamp"
     )
@@ -80,7 +87,8 @@ def _example(context: ReportContext, rows: pl.LazyFrame) -> list[Chart]:
     add_line(returns, times, BASIS_POINTS * forecast, settings, name="Forecast", line=forecast_line)
     if "lower" in own.columns and not own["lower"].has_nulls():
         lower, upper = (BASIS_POINTS * own[name].to_numpy() for name in ("lower", "upper"))
-        band = {"name": f"{settings['interval']:.0%} interval", "line_width": 0, "legendgroup": "band"}
+        name = f"{settings['interval']:.0%} interval" if "interval" in settings else "Interval"
+        band = {"name": name, "line_width": 0, "legendgroup": "band"}
         add_line(returns, times, lower, settings, showlegend=False, **band)
         add_line(returns, times, upper, settings, fill="tonexty", fillcolor=BAND, **band)
 

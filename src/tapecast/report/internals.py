@@ -1,16 +1,18 @@
 """The section on what the models saw and learned."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import plotly.graph_objects as go
 import polars as pl
 
-from tapecast.decompose import ceemdan
+from tapecast.evaluation.leaderboard import importance_table
 from tapecast.evaluation.panel import collected
+from tapecast.evaluation.records import Fit, Graph, RunSettings
+from tapecast.market.market import Array
 from tapecast.report.context import ReportContext
-from tapecast.report.parts import Chart, Section
-from tapecast.report.style import GREY, INK, PALETTE, add_line, evenly, new_figure
+from tapecast.report.parts import Chart, Section, Table
+from tapecast.report.style import GREY, PALETTE, add_rows, evenly, new_figure
 
 WINDOW = 130
 SHORTEST_WINDOW = 20
@@ -22,10 +24,26 @@ SQUARE_HEIGHT = 400
 def internals_section(context: ReportContext) -> Section:
     last_fits = {fit["model"]: fit for fit in context.run.details["fits"]}
     fits = [last_fits[score["model"]] for score in context.shown if score["model"] in last_fits]
-    charts = _decomposition(context)
-    charts += [_graph(fit) for fit in fits if fit.get("graph") and len(fit["graph"]["symbols"]) > 1]
+    methods = [str(model.get("decomposition")) for model in context.run.settings["models"].values()]
+    charts = _decomposition(context) if any(method.startswith("ceemdan") for method in methods) else []
+    graphs = {fit["model"]: fit["graph"] for fit in fits if "graph" in fit}
+    charts += [_graph(model, graph) for model, graph in graphs.items() if len(graph["symbols"]) > 1]
     charts += [_training_curve(fit, context.colour(fit["model"])) for fit in fits if len(fit["curve"]) > 1]
-    return Section("Inside the models", charts)
+    note = (
+        "How much the loss on held-out training days rises, in per cent, when a group of inputs is shuffled."
+    )
+    rows = importance_table(context.run.metrics.get("importance", {}))
+    return Section("Inside the models", [*[Table("What matters", rows, note)] * bool(rows), *charts])
+
+
+def modes_figure(times: Array, prices: Array, settings: RunSettings) -> go.Figure:
+    from tapecast.decompose import ceemdan  # loads Numba, which most reports do not need
+
+    *modes, trend = ceemdan(prices)
+    rows = {"Price": prices, **{f"Mode {n}": mode for n, mode in enumerate(modes, 1)}, "Trend": trend}
+    figure = new_figure(height=SQUARE_HEIGHT)
+    add_rows(figure, times, rows, settings)
+    return figure
 
 
 def _decomposition(context: ReportContext) -> list[Chart]:
@@ -50,21 +68,13 @@ def _decomposition(context: ReportContext) -> list[Chart]:
     symbol = windows.select(pl.col("symbol").get(pl.col("price").n_unique().over("symbol").arg_max())).item()
     window = windows.filter(pl.col("symbol") == symbol)
     times, prices = window["timestamp"].to_numpy(), window["price"].to_numpy()
-    *modes, trend = ceemdan(prices[None])[0]
-    rows = {"Price": prices, **{f"Mode {n}": mode for n, mode in enumerate(modes, 1)}, "Trend": trend}
-    figure = new_figure(height=SQUARE_HEIGHT, showlegend=False, xaxis_anchor=f"y{len(rows)}")
-    for place, (name, values) in enumerate(rows.items(), 1):
-        line = {"color": INK if place == 1 else PALETTE[0], "width": 1.3}
-        add_line(figure, times, values, settings, name=name, line=line, yaxis=f"y{place}")
-        bottom = (len(rows) - place) / len(rows)
-        axis = {"domain": [bottom, bottom + 0.85 / len(rows)], "title_text": name, "nticks": 3}
-        figure.update_layout({f"yaxis{place}": axis | {"zeroline": False, "tickfont_size": 10}})
+    figure = modes_figure(times, prices, settings)
     note = f"The last {len(prices)} steps, decomposed alone. The modes and the trend add up to the price."
     return [Chart(f"{symbol}: a sample CEEMDAN decomposition", figure, note)]
 
 
-def _graph(fit: Mapping[str, Any]) -> Chart:
-    symbols, weights = fit["graph"]["symbols"], np.array(fit["graph"]["weights"], np.float32)
+def _graph(model: str, graph: Graph) -> Chart:
+    symbols, weights = graph["symbols"], np.array(graph["weights"], np.float32)
     note = "Each row shows where a stock looks. It is what the last fit learned, not proof of cause."
     if len(symbols) > MAX_GRAPH_SYMBOLS:
         links = np.abs(weights - np.diag(weights.diagonal()))
@@ -96,14 +106,14 @@ def _graph(fit: Mapping[str, Any]) -> Chart:
         "tickfont_size": 11 if len(symbols) < 16 else 8,
     }
     figure.update_xaxes(axis).update_yaxes(axis, autorange="reversed")
-    return Chart(f"{fit['model']}: the learned stock graph", figure, note)
+    return Chart(f"{model}: the learned stock graph", figure, note)
 
 
-def _training_curve(fit: Mapping[str, Any], colour: str) -> Chart:
+def _training_curve(fit: Fit, colour: str) -> Chart:
     curve = [fit["curve"][place] for place in evenly(len(fit["curve"]))]
     figure = new_figure("Training step", "Loss", height=240)
     for key, name, shade in (("train_loss", "Training", GREY), ("validation_loss", "Validation", colour)):
-        if points := [(point["step"], point[key]) for point in curve if point.get(key) is not None]:
+        if points := [(point["step"], point.get(key)) for point in curve if point.get(key) is not None]:
             steps, losses = zip(*points, strict=True)
             figure.add_scatter(x=steps, y=losses, name=name, mode="lines", line_color=shade)
     if checked := [point for point in curve if point.get("validation_loss") is not None]:

@@ -12,13 +12,23 @@ from jinja2 import Environment, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from tapecast.evaluation.backtest import Backtest, backtest
-from tapecast.evaluation.leaderboard import MISSING, interval
+from tapecast.evaluation.leaderboard import MISSING, entry_price, interval, number
 from tapecast.evaluation.panel import distinct
-from tapecast.evaluation.records import horizon_label
+from tapecast.evaluation.records import Comparison, RunSettings, horizon_label
 from tapecast.evaluation.run import Run
+from tapecast.evaluation.scoring.metrics import (
+    EDGE,
+    R2,
+    RANK_IC,
+    SPREAD,
+    TIMING,
+    TRADABLE_IC,
+    TRADABLE_TIMING,
+)
 from tapecast.market.market import DAY_MS
 from tapecast.outputs import check_file, new_file
 from tapecast.report.context import ReportContext
+from tapecast.report.diagnostics import diagnostics_section
 from tapecast.report.forecasts import forecast_section
 from tapecast.report.internals import internals_section
 from tapecast.report.parts import Chart, Section
@@ -44,14 +54,17 @@ def write_report(
     tiles: list[Tile] = []
     if "study" in run.metrics:
         sections = [*study_sections(run), *sections]
-    if run.metrics["verdict"]["model"] is not None:
-        context = ReportContext(run)
-        traded = traded or backtest(run, models=[next(iter(score["by_seed"])) for score in context.shown])
+    model, horizon = run.metrics["verdict"]["model"], run.metrics["verdict"]["horizon"]
+    if model and horizon:
+        context = ReportContext(run, model, horizon)
+        first_seeds = [next(iter(score["by_seed"])) for score in context.shown]
+        traded = traded or backtest(run, models=first_seeds, horizon=horizon)
         tiles = _tiles(context, traded)
         sections = [
             leaderboard_section(context),
             *sections,
             breakdown_section(context),
+            diagnostics_section(context),
             forecast_section(context),
             backtest_section(context, traded),
             internals_section(context),
@@ -90,21 +103,24 @@ def _subject(run: Run) -> str:
 
 def _tiles(context: ReportContext, traded: Backtest) -> list[Tile]:
     best, summary = context.best, traded.summary
-    tiles = [(f"R² of {best['model']}", f"{best['r2_percent']:.2f}%", _range(best["vs_no_change"], 2))]
-    for name, title in (("rank_ic_vs_zero", "Rank IC"), ("tradable_rank_ic_vs_zero", "From the next open")):
-        if name in best:
-            tiles.append((title, f"{best[name]['estimate']:.3f}", _range(best[name], 3)))
-    if "rank_ic_vs_zero" not in best and best["direction_accuracy"] is not None:
-        tiles.append(("Right direction", f"{best['direction_accuracy']:.1%}", "where the price moved"))
-    if best.get("edge_bp") is not None and best.get("spread_bp") is not None:
+    entry = entry_price(context.run.metrics["tradable_entry"])
+    titles = {R2: f"R² of {best['model']}", RANK_IC: "Rank IC", TRADABLE_IC: f"From {entry}"}
+    if not RANK_IC.test_of(best):
+        titles |= {TIMING: "Timing", TRADABLE_TIMING: f"From {entry}"}
+    tiles = [
+        (title, number(test["estimate"], metric.style) + "%" * (metric is R2), _range(test, metric.style))
+        for metric, title in titles.items()
+        if (test := metric.test_of(best))
+    ]
+    if (edge := EDGE.of(best)) is not None:
         tiles.append(
-            ("Strongest tenth earn", f"{best['edge_bp']:.1f} bp", f"spread {best['spread_bp']:.1f} bp")
+            ("Strongest tenth earn", f"{edge:.1f} bp", f"spread {number(SPREAD.of(best), '.1f')} bp")
         )
     results = [result for result in summary["results"] if result["model"] in best["by_seed"]]
     return tiles + [_backtest_tile(result, summary, context.run.settings) for result in results[:1]]
 
 
-def _backtest_tile(result: dict[str, Any], summary: dict[str, Any], settings: dict[str, Any]) -> Tile:
+def _backtest_tile(result: dict[str, Any], summary: dict[str, Any], settings: RunSettings) -> Tile:
     net, held = result["net"]["return_percent"], summary["buy_and_hold"]["return_percent"]
     name, rules = f"Backtest at {horizon_label(summary['horizon'], settings)}", f"rules: {summary['rules']}"
     if not result["fills"]:
@@ -115,8 +131,8 @@ def _backtest_tile(result: dict[str, Any], summary: dict[str, Any], settings: di
     return name, f"{net - held:+.1f} points", f"over buy-and-hold, after costs; {rules}"
 
 
-def _range(comparison: dict[str, Any], digits: int) -> str:
-    return f"95% interval {interval(comparison, digits)}" if comparison["interval"] else "too little data"
+def _range(comparison: Comparison, style: str) -> str:
+    return f"95% interval {interval(comparison, style)}" if comparison["interval"] else "too little data"
 
 
 def _cell(value: object) -> str:

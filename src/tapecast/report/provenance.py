@@ -23,11 +23,12 @@ def provenance_section(run: Run) -> Section:
         for fit in run.details["fits"]
     ]
     made = {name: value for name, value in settings.items() if name != "models"} | settings["models"]
+    made = {name: value for name, value in made.items() if value not in (None, [], {})}
     return Section(
         "Data and settings",
         [
             _facts("What was read", _reading(reading)),
-            Table(f"Jumps that look like unadjusted splits ({len(suspects)})", suspects, folded=True),
+            Table(f"Jumps that are not counted as returns ({len(suspects)})", suspects, folded=True),
             Table(f"Fits ({len(fits)})", fits, folded=True),
             _facts("Settings and versions", made, folded=True),
         ],

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tapecast.decompose import ceemdan
 from tapecast.evaluation.leaderboard import MISSING, Row, interval, number
 from tapecast.evaluation.panel import NO_CHANGE
 from tapecast.evaluation.papers import PAPERS, REFERENCES, Paper
+from tapecast.evaluation.records import Fit, Study
 from tapecast.evaluation.run import Run
+from tapecast.report.internals import modes_figure
 from tapecast.report.parts import Chart, Section, Table
-from tapecast.report.style import GREY, INK, PALETTE, add_line, evenly, new_figure
+from tapecast.report.style import GREY, PALETTE, add_line, evenly, new_figure
 
 # What makes a row's comparisons inconclusive: its mark, and the note that explains it.
 DOUBTS = {
@@ -54,13 +55,13 @@ def study_sections(run: Run) -> list[Section]:
     ]
 
 
-def claims_table(study: Mapping[str, Any]) -> Table:
+def claims_table(study: Study) -> Table:
     rows = [{"Finding": claim["finding"], "Claim": claim["claim"]} for claim in study["claims"]]
     note = "A claim holds if the paper's model is ahead of every row concerned, and fails if behind any."
     return Table("On this data", rows, note, prose=True)
 
 
-def study_tables(study: Mapping[str, Any], *, brief: bool = False) -> list[Table]:
+def study_tables(study: Study, *, brief: bool = False) -> list[Table]:
     """The paper's tables. The first also has the rows that are ours. Brief ones fit a terminal."""
     paper, rows = PAPERS[study["paper"]], study["rows"]
     further = [name for name in rows if name not in (*paper.networks, *REFERENCES)]
@@ -95,7 +96,7 @@ def _cells(paper: Paper, name: str, row: Mapping[str, Any], brief: bool) -> Row:
     if brief:
         return label | first | others | finding
     # The finding comes early, since a wide table scrolls.
-    evidence = {"Lead %": number(lead and lead["estimate"], "+.2f"), "95% interval": interval(lead, 2)}
+    evidence = {"Lead %": number(lead and lead["estimate"], "+.2f"), "95% interval": interval(lead, ".2f")}
     return label | first | finding | evidence | others | {"Steps": number(row["steps"], ",")}
 
 
@@ -105,7 +106,7 @@ def _spread_out(mean: float | None, spread: float | None, style: str) -> str:
     return number(mean, style) + ("" if spread is None else f" ± {spread:{style.replace('5g', '3g')}}")
 
 
-def _first_seed_fits(run: Run, model: str) -> list[dict[str, Any]]:
+def _first_seed_fits(run: Run, model: str) -> list[Fit]:
     return [fit for fit in run.details["fits"] if fit["model"] == model]
 
 
@@ -126,7 +127,7 @@ def _training_curves(run: Run, paper: Paper) -> list[Chart]:
     return charts
 
 
-def _curves(title: str, lines: Mapping[str, tuple[Sequence[Mapping[str, float]], str]], note: str) -> Chart:
+def _curves(title: str, lines: Mapping[str, tuple[Sequence[Mapping[str, Any]], str]], note: str) -> Chart:
     figure = new_figure("Training step", "Loss")
     for name, (curve, key) in lines.items():
         steps, losses = [check["step"] for check in curve], [check[key] for check in curve]
@@ -147,15 +148,7 @@ def _decompositions(run: Run) -> list[Chart]:
     charts = []
     for (symbol, stretch), length in zip(sorted(by_symbol.items()), SERIES_LENGTHS, strict=False):
         times, prices = (stretch[name].head(length).to_numpy() for name in ("timestamp", "price"))
-        *modes, trend = ceemdan(prices)
-        rows = {"Price": prices, **{f"Mode {n}": mode for n, mode in enumerate(modes, 1)}, "Trend": trend}
-        figure = new_figure(height=400, showlegend=False, xaxis_anchor=f"y{len(rows)}")
-        for place, (name, values) in enumerate(rows.items(), 1):
-            line = {"color": INK if place == 1 else PALETTE[0], "width": 1.2}
-            add_line(figure, times, values, run.settings, name=name, line=line, yaxis=f"y{place}")
-            bottom = (len(rows) - place) / len(rows)
-            axis = {"domain": [bottom, bottom + 0.85 / len(rows)], "title_text": name, "nticks": 3}
-            figure.update_layout({f"yaxis{place}": axis | {"zeroline": False, "tickfont_size": 10}})
+        figure = modes_figure(times, prices, run.settings)
         note = "Decomposed whole, to look at. The models decompose each trailing window alone."
         charts.append(Chart(f"Figure 7: {len(prices):,} mid-prices of {symbol}", figure, note))
     return charts

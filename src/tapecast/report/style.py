@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
+from tapecast.evaluation.records import RunSettings
 from tapecast.market.market import DAY_MS, Array
 
 PALETTE = ("#1f5fbf", "#e07b1a", "#15907a", "#a347ba", "#c9a208", "#cc3d55")
@@ -46,23 +47,20 @@ def evenly(count: int) -> Array:
     return np.linspace(0, count - 1, min(count, MAX_POINTS)).round().astype(int)
 
 
-def labels(times: Array, settings: Mapping[str, Any]) -> list[str]:
+def labels(times: Array, settings: RunSettings) -> list[str]:
     """Times as text: dates for daily bars, otherwise to the second."""
     unit: Any = "D" if settings["step_ms"] >= DAY_MS else "s"
     return np.char.replace(np.datetime_as_string(times, unit), "T", " ").tolist()
 
 
-def add_line(
-    figure: go.Figure, times: Array, values: Array, settings: Mapping[str, Any], **style: Any
-) -> None:
+def add_line(figure: go.Figure, times: Array, values: Array, settings: RunSettings, **style: Any) -> None:
     """Draw a line over time. Intraday steps are evenly spaced, so that nights and breaks take no room."""
+    if settings["step_ms"] >= DAY_MS:
+        add_dated_line(figure, times, values, **style)
+        return
     kept = evenly(len(times))
     text = labels(times[kept], settings)
-    style = {"mode": "lines", "y": values[kept].astype(np.float32), "yhoverformat": ".4~g", **style}
-    if settings["step_ms"] >= DAY_MS:
-        figure.add_scatter(x=text, **style)
-        return
-    figure.add_scatter(x=kept, text=text, hoverinfo="text+y+name", **style)
+    figure.add_scatter(x=kept, text=text, hoverinfo="text+y+name", **_line(values[kept]), **style)
     day_starts = np.unique([label[:10] for label in text], return_index=True)[1]
     if len(day_starts) > 1:
         ticks = day_starts[:: -(-len(day_starts) // 5)]
@@ -71,3 +69,23 @@ def add_line(
         ticks = np.linspace(0, len(kept), 5, endpoint=False).astype(int)
         names = [text[tick][11:16] for tick in ticks]
     figure.update_xaxes(tickvals=kept[ticks], ticktext=names, zeroline=False, ticks="outside", tickcolor=GREY)
+
+
+def add_dated_line(figure: go.Figure, days: Array, values: Array, **style: Any) -> None:
+    kept = evenly(len(days))
+    figure.add_scatter(x=np.datetime_as_string(days[kept], "D").tolist(), **_line(values[kept]), **style)
+
+
+def add_rows(figure: go.Figure, times: Array, rows: Mapping[str, Array], settings: RunSettings) -> None:
+    """Lines one below the other, each on its own scale. The first is the whole, and the rest its parts."""
+    figure.update_layout(showlegend=False, xaxis_anchor=f"y{len(rows)}")
+    for place, (name, values) in enumerate(rows.items(), 1):
+        line = {"color": INK if place == 1 else PALETTE[0], "width": 1.3}
+        add_line(figure, times, values, settings, name=name, line=line, yaxis=f"y{place}")
+        bottom = (len(rows) - place) / len(rows)
+        axis = {"domain": [bottom, bottom + 0.85 / len(rows)], "title_text": name, "nticks": 3}
+        figure.update_layout({f"yaxis{place}": axis | {"zeroline": False, "tickfont_size": 10}})
+
+
+def _line(values: Array) -> dict[str, Any]:
+    return {"mode": "lines", "y": values.astype(np.float32), "yhoverformat": ".4~g"}

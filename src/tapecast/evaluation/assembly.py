@@ -1,0 +1,133 @@
+"""From a forecasts table and its market to a `Run`. Both `evaluate` and `score` end here."""
+
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import polars as pl
+from pydantic import TypeAdapter
+
+from tapecast.digests import versions
+from tapecast.errors import InputError
+from tapecast.evaluation.leaderboard import listed
+from tapecast.evaluation.panel import Table, collected
+from tapecast.evaluation.quotes import quote_parts
+from tapecast.evaluation.records import Details, Failure, Fit, RunSettings
+from tapecast.evaluation.run import Run
+from tapecast.evaluation.scoring.guards import leaking_inputs
+from tapecast.evaluation.scoring.scores import compute_metrics
+from tapecast.labels import ReturnLabel
+from tapecast.market.calendars import early_closers
+from tapecast.market.market import Market
+from tapecast.market.store import Source, StoredMarket
+from tapecast.outputs import write_parquet
+
+MAX_GROUPS = 1_000
+_SAMPLE_CELLS = 100_000  # searched for an input that knows the outcome
+
+
+def run_settings(market: Source, first: int, stop: int, /, **chosen: Any) -> RunSettings:
+    """The settings of a run on these test steps: what the market says, what was chosen, and defaults."""
+    if groups := chosen.get("groups"):
+        _check_groups(market, groups)
+    known = {
+        "kind": market.kind,
+        "step_ms": market.clock.step_ms,
+        "simulated": bool(market.notes.get("simulated")),
+        "test_from": str(market.days[first]),
+        "test_to": str(market.days[stop - 1]),
+        "features": market.features,
+        "versions": versions(),
+    }
+    return TypeAdapter(RunSettings).validate_python(known | chosen)
+
+
+def make_run(
+    forecasts: Table,
+    market: Source,
+    first: int,
+    stop: int,
+    settings: RunSettings,
+    *,
+    fits: Sequence[Fit] = (),
+    failures: Sequence[Failure] = (),
+    notes: Sequence[str] = (),
+) -> Run:
+    """Score forecasts made from step `first` on. No outcome or quote is taken from step `stop` or later."""
+    forecasts = forecasts.lazy().with_columns(actual=_known_before(market, stop, settings))
+    quoted = quote_parts(market, max(first - 1, 0), stop)
+    if isinstance(market, StoredMarket):
+        forecasts, quotes = _beside(market, [forecasts]), _beside(market, quoted)
+    else:
+        forecasts, quotes = collected(forecasts), pl.concat(quoted, how="diagonal")
+    steps = max(_SAMPLE_CELLS // len(market.symbols), 10 * settings["horizons"][-1])
+    leaks = leaking_inputs(market.steps(max(first, stop - steps), stop), settings) if market.features else []
+    notes = [*notes, *_closing_notes(market, settings), *_failure_notes(failures, fits)]
+    metrics = compute_metrics(forecasts, quotes, settings, leaks, notes)
+    if importance := _mean_importance(fits):
+        metrics["importance"] = importance
+    if failures:
+        metrics["failures"] = list(failures)
+    return Run(forecasts, quotes, metrics, settings, Details(reading=dict(market.notes), fits=list(fits)))
+
+
+def _known_before(market: Source, stop: int, settings: RunSettings) -> pl.Expr:
+    """`actual`, but empty where it would read step `stop` or a later one."""
+    late = pl.lit(False)
+    for horizon in settings["horizons"]:
+        step = max(stop - ReturnLabel(horizon, settings["entry"]).reach, 0)
+        late |= (pl.col("horizon") == horizon) & (
+            pl.col("timestamp") >= market.steps(step, step + 1).times[0]
+        )
+    return pl.when(~late).then("actual")
+
+
+def _check_groups(market: Source, column: str) -> None:
+    if market.kind == "book":
+        raise InputError("--groups is for bars, whose stocks are ranked against each other.")
+    extras = market.steps(0, len(market)).extras
+    if column not in extras:
+        raise InputError(f"--groups names the column {column!r}, which the data lacks. Add it with --join.")
+    if (count := pl.Series(extras[column].ravel()).n_unique()) > MAX_GROUPS:
+        raise InputError(
+            f"--groups takes at most {MAX_GROUPS:,} groups, and {column!r} has {count:,} values."
+        )
+
+
+def _mean_importance(fits: Sequence[Fit]) -> dict[str, dict[str, float]]:
+    """Each model's, over its seeds and folds, largest first."""
+    found: dict[str, dict[str, list[float]]] = {}
+    for fit in fits:
+        for group, rise in fit.get("importance", {}).items():
+            found.setdefault(fit["model"].partition("#")[0], {}).setdefault(group, []).append(rise)
+    return {
+        model: {group: fmean(own[group]) for group in sorted(own, key=lambda group: -fmean(own[group]))}
+        for model, own in found.items()
+    }
+
+
+def _closing_notes(market: Source, settings: RunSettings) -> list[str]:
+    if not isinstance(market, Market) or settings["entry"] != "close":
+        return []
+    early = sorted(set(early_closers(market)) & set(settings["targets"]))
+    note = f"Another market closes later on the same date than {listed(early)}, so read the tradable figures."
+    return [note] * bool(early)
+
+
+def _failure_notes(failures: Sequence[Failure], fits: Sequence[Fit]) -> list[str]:
+    models, jobs = ", ".join(dict.fromkeys(one["model"] for one in failures)), len(failures) + len(fits)
+    return [
+        f"{len(failures)} of {jobs} jobs failed, so forecasts of {models} are missing. {failure['error']}"
+        for failure in failures[:1]
+    ]
+
+
+def _beside(market: StoredMarket, parts: Iterable[Table]) -> Table:
+    """One table on disk, in the folder of a market too large for memory."""
+    folder, scans = Path(tempfile.mkdtemp(dir=market.folder)), []
+    for number, part in enumerate(parts):
+        write_parquet(part, folder / f"{number}.parquet")
+        scans.append(pl.scan_parquet(folder / f"{number}.parquet", glob=False, hive_partitioning=False))
+    return pl.concat(scans, how="diagonal")

@@ -1,0 +1,200 @@
+"""The metrics. Each one in `METRICS` shows in metrics.json, the leaderboard and the report."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from tapecast.evaluation.records import Comparison
+from tapecast.evaluation.scoring.outcomes import Cells
+from tapecast.evaluation.scoring.significance import Evidence
+from tapecast.market.market import Array, Kind
+
+BASIS_POINTS = 1e4
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """A metric's terms, summed over the test period."""
+
+    by_symbol: Array  # [term, symbol]
+    by_step: Array  # [term, step]; empty unless the metric `reads_steps`
+    counted: Array  # [symbol], those with enough rows to enter a mean over stocks
+
+
+@dataclass(frozen=True)
+class Metric:
+    """The ratio of two terms, each summed over all scored rows. Subclasses sum them otherwise."""
+
+    name: str  # in metrics.json
+    title: str  # of its column
+    style: str  # its format there, after multiplying by `shown_times`
+    terms: Callable[[Cells], Sequence[Array]]  # each [step, symbol]
+    _: KW_ONLY
+    kinds: tuple[Kind, ...] = ("book", "bars")
+    needs_unit: bool = True  # it means nothing for a score that is not a return
+    tested: tuple[Kind, ...] = ()  # where it gets an interval and a test against zero
+    shown_times: float = 1.0
+
+    @property
+    def reads_steps(self) -> bool:
+        return bool(self.tested)
+
+    def value(self, sums: Sums) -> float:
+        return float(_ratio(*sums.by_symbol.sum(1)))
+
+    def evidence(self, sums: Sums) -> Evidence:
+        return Evidence.of_ratio(*sums.by_step)
+
+    def test_name(self, against: str = "zero") -> str:
+        return f"{self.name}_vs_{against}"
+
+    def of(self, score: Mapping[str, Any]) -> float | None:
+        return score.get(self.name)
+
+    def test_of(self, score: Mapping[str, Any], against: str = "zero") -> Comparison | None:
+        return score.get(self.test_name(against))
+
+    def passes(self, score: Mapping[str, Any], against: str = "zero") -> bool:
+        test = self.test_of(score, against)
+        return bool(test and test["significant"])
+
+
+@dataclass(frozen=True)
+class PerStock(Metric):
+    """The ratio for each stock, then `finish`, then the mean over stocks."""
+
+    finish: Callable[[Array], Array] = np.asarray
+
+    def by_symbol(self, sums: Sums) -> Array:
+        return self.finish(_ratio(*sums.by_symbol))
+
+    def value(self, sums: Sums) -> float:
+        return mean_of_known(self.by_symbol(sums)[sums.counted])
+
+
+class RSquared(PerStock):
+    def test_name(self, against: str = "zero") -> str:
+        return "vs_no_change" if against == "zero" else f"vs_{against}"
+
+
+class CrossSection(Metric):
+    """A figure across the stocks of each step, then the mean over steps."""
+
+
+class InformationRatio(CrossSection):
+    """That mean over the standard deviation of the steps."""
+
+    reads_steps = True
+
+    def value(self, sums: Sums) -> float:
+        values = sums.by_step[0][sums.by_step[1] > 0]
+        return float(values.mean() / values.std()) if len(values) and values.std() > 1e-9 else math.nan
+
+
+class Timing(Metric):
+    """The correlation of outcomes with how far a forecast lies from that stock's earlier ones."""
+
+    def value(self, sums: Sums) -> float:
+        return self.evidence(sums).estimate
+
+    def evidence(self, sums: Sums) -> Evidence:
+        earned, position, actual, position_squared, actual_squared, rows = sums.by_step
+        from_drift = position * actual.sum() / max(rows.sum(), 1)
+        # Drift is only ever taken away. Adding it back would credit a forecast with hindsight.
+        if from_drift.sum() > 0:
+            earned = earned - from_drift
+        scale = math.sqrt(position_squared.sum() * actual_squared.sum()) or math.inf
+        return Evidence(earned / scale, (rows > 0) / max(np.count_nonzero(rows), 1))
+
+
+def _explained(cells: Cells) -> tuple[Array, Array]:
+    # The weights leave each stock's ratio alone, and make the sums over stocks those of the mean R².
+    gain = cells.baseline_error - cells.error**2
+    return 100 * gain * cells.stock_weight, cells.baseline_error * cells.stock_weight
+
+
+def _price_errors(cells: Cells) -> tuple[Array, Array]:
+    return (cells.error * cells.price) ** 2, cells.baseline_error * cells.price**2
+
+
+def _right_signs(cells: Cells) -> tuple[Array, Array]:
+    agreement = cells.forecast * cells.actual
+    return agreement > 0, agreement != 0
+
+
+def _edge(cells: Cells) -> tuple[Array, Array]:
+    return BASIS_POINTS * cells.strong * np.sign(cells.forecast) * cells.actual, cells.strong
+
+
+def _spread(cells: Cells) -> tuple[Array, Array]:
+    quoted = cells.strong & ~np.isnan(cells.spread)
+    return BASIS_POINTS * np.where(quoted, cells.spread, 0), quoted
+
+
+_ANY_SCORE: dict[str, Any] = {"needs_unit": False}
+_TRADABLE: dict[str, Any] = {"needs_unit": False, "kinds": ("bars",), "tested": ("bars",)}
+
+R2 = RSquared("r2_percent", "R² %", ".2f", _explained, tested=("book", "bars"))
+RANK_IC = CrossSection(
+    "rank_ic", "Rank IC", ".3f", lambda c: c.signal.rank_ic, tested=("bars",), **_ANY_SCORE
+)
+TRADABLE_IC = CrossSection(
+    "tradable_rank_ic", "Tradable IC", ".3f", lambda c: c.tradable.rank_ic, **_TRADABLE
+)
+IC = CrossSection("ic", "IC", ".3f", lambda c: c.signal.ic, **_ANY_SCORE)
+TIMING = Timing("timing", "Timing", ".3f", lambda c: c.signal.timing, tested=("book", "bars"), **_ANY_SCORE)
+TRADABLE_TIMING = Timing(
+    "tradable_timing", "Tradable timing", ".3f", lambda c: c.tradable.timing, **_TRADABLE
+)
+DIRECTION = PerStock("direction_accuracy", "Direction", ".1%", _right_signs)
+MSE_RATIO = PerStock("price_mse_vs_no_change", "MSE ratio", ".4f", _price_errors)
+EDGE = Metric("edge_bp", "Edge bp", ".1f", _edge, kinds=("book",))
+SPREAD = Metric("spread_bp", "Spread bp", ".1f", _spread, kinds=("book",))
+COVERAGE = Metric("coverage", "Rows forecast", ".1%", lambda c: (c.covered, c.scored), **_ANY_SCORE)
+
+# In the order of the leaderboard. A terminal shows as many as fit.
+METRICS: list[Metric] = [
+    R2,
+    RANK_IC,
+    TRADABLE_IC,
+    DIRECTION,
+    MSE_RATIO,
+    IC,
+    InformationRatio("icir", "ICIR", ".2f", IC.terms, **_ANY_SCORE),
+    InformationRatio("rank_icir", "Rank ICIR", ".2f", RANK_IC.terms, **_ANY_SCORE),
+    TIMING,
+    TRADABLE_TIMING,
+    EDGE,
+    SPREAD,
+    PerStock("mse", "MSE bp²", ".4g", lambda c: (c.error**2, c.scored), shown_times=BASIS_POINTS**2),
+    PerStock("mae", "MAE bp", ".2f", lambda c: (np.abs(c.error), c.scored), shown_times=BASIS_POINTS),
+    PerStock("price_mse", "Price MSE", ".4g", lambda c: ((c.error * c.price) ** 2, c.scored)),
+    PerStock(
+        "rmspe_percent",
+        "RMSPE %",
+        ".3f",
+        lambda c: ((c.error / (1 + c.actual)) ** 2, c.scored),
+        finish=lambda mean: 100 * np.sqrt(mean),
+    ),
+    Metric("interval_coverage", "In interval", ".1%", lambda c: (c.inside, c.bounded)),
+    COVERAGE,
+]
+PAIRED = (R2, RANK_IC)  # on these, one model is tested against another
+RIVALS = ("baseline", "no_features")  # the models that a score may be paired with
+
+
+def mean_of_known(values: Array) -> float:
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else math.nan
+
+
+def plain(value: Any) -> float | None:
+    """As JSON holds it."""
+    return float(value) if math.isfinite(value) else None
+
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    return top / np.where(bottom > 0, bottom, np.nan)

@@ -1,0 +1,151 @@
+"""Scores per model and horizon, their tests, and the verdict: the content of `metrics.json`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+import polars as pl
+
+from tapecast.errors import InputError
+from tapecast.evaluation.panel import NO_CHANGE, Table, collected, distinct, scored_rows
+from tapecast.evaluation.records import Figures, Metrics, RunSettings, Score
+from tapecast.evaluation.scoring.diagnostics import Diagnostician
+from tapecast.evaluation.scoring.guards import LeakingInput, early_stamps
+from tapecast.evaluation.scoring.metrics import (
+    METRICS,
+    PAIRED,
+    R2,
+    RANK_IC,
+    RIVALS,
+    TIMING,
+    CrossSection,
+    Metric,
+    PerStock,
+    mean_of_known,
+    plain,
+)
+from tapecast.evaluation.scoring.significance import holm_adjust
+from tapecast.evaluation.scoring.tallies import Tallies
+from tapecast.evaluation.scoring.tradable import TradableReturns
+from tapecast.evaluation.scoring.verdict import Judge
+
+
+def compute_metrics(
+    forecasts: Table,
+    quotes: Table,
+    settings: RunSettings,
+    leaks: Sequence[LeakingInput] = (),
+    notes: Sequence[str] = (),
+) -> Metrics:
+    """Score the tables of a `Run`. `notes` close the verdict."""
+    if NO_CHANGE not in distinct(forecasts, "model"):
+        raise InputError(f"The forecasts lack the model {NO_CHANGE!r}, whose rows say what is scored.")
+    broken = collected(forecasts.lazy().filter(~pl.col("forecast").is_finite()).select("model").head(1))
+    if len(broken):
+        raise InputError(
+            f"{broken['model'][0]} has forecasts that are NaN or infinite. Leave those rows out."
+        )
+
+    tradable = TradableReturns(quotes, settings) if settings["kind"] == "bars" else None
+    scores: list[Score] = []
+    for horizon in distinct(forecasts, "horizon").sort():
+        if len(collected(scored_rows(forecasts.lazy(), horizon).head(1))):
+            scores += _scores_at(horizon, forecasts, quotes, settings, tradable)
+    _adjust_for_many(scores)
+    stamps = early_stamps(tradable.market, settings) if tradable else []
+    entry = tradable.entry if tradable else settings["entry"]
+    verdict = Judge(scores, settings, entry).verdict(leaks, stamps, notes)
+    return Metrics(verdict=verdict, scores=scores, tradable_entry=entry)
+
+
+def seeds_of(forecasts: Table, horizon: int) -> dict[str, list[str]]:
+    """Each model, with its names in the table: `crossflow`, `crossflow#2` and so on."""
+    seeds: dict[str, list[str]] = {}
+    for name in distinct(forecasts.lazy().filter(pl.col("horizon") == horizon), "model"):
+        seeds.setdefault(name.partition("#")[0], []).append(name)
+    return seeds
+
+
+def is_tested(metric: Metric, settings: RunSettings, tallies: Tallies) -> bool:
+    one_stock = len(tallies.panel.symbols) == 1
+    return settings["kind"] in metric.tested and not (one_stock and isinstance(metric, CrossSection))
+
+
+def _scores_at(
+    horizon: int, forecasts: Table, quotes: Table, settings: RunSettings, tradable: TradableReturns | None
+) -> list[Score]:
+    seeds = seeds_of(forecasts, horizon)
+    names = [name for own in seeds.values() for name in own]
+    tallies = Tallies(forecasts, quotes, settings, horizon, names, METRICS, tradable)
+    scores = {model: _score(tallies, model, horizon, own) for model, own in seeds.items()}
+    rivals = [model for model in scores if model != NO_CHANGE]
+    for metric in tallies.metrics:
+        if is_tested(metric, settings, tallies):
+            _test(metric, {model: scores[model] for model in rivals}, tallies, settings)
+    if tradable and rivals and len(tallies.panel.symbols) > 1:
+        diagnose = Diagnostician(forecasts, quotes, tradable, horizon, settings["groups"])
+        for model in rivals:
+            scores[model]["diagnostics"] = diagnose(seeds[model][0])
+    return list(scores.values())
+
+
+def _score(tallies: Tallies, model: str, horizon: int, seeds: Sequence[str]) -> Score:
+    """Each figure is the mean of the seeds' own."""
+    symbols = tallies.panel.symbols
+    figures: Figures = {}
+    by_seed: dict[str, Figures] = {seed: {} for seed in seeds}
+    by_symbol: dict[str, Figures] = {
+        symbol: {"rows": int(rows)} for symbol, rows in zip(symbols, tallies.rows, strict=True)
+    }
+    for metric in tallies.metrics:
+        sums = [tallies.sums(seed, metric) for seed in seeds]
+        values = np.array([metric.value(one) if one else np.nan for one in sums])
+        figures[metric.name] = plain(mean_of_known(values))
+        if metric in PAIRED:
+            figures[f"{metric.name}_sd"] = plain(values.std(ddof=1)) if len(seeds) > 1 else None
+        for seed, value in zip(seeds, values, strict=True):
+            by_seed[seed][metric.name] = plain(value)
+        if isinstance(metric, PerStock):
+            each = np.array([metric.by_symbol(one) if one else np.full(len(symbols), np.nan) for one in sums])
+            known = (~np.isnan(each)).sum(0)
+            for symbol, value in zip(
+                symbols, np.nansum(each, 0) / np.where(known, known, np.nan), strict=True
+            ):
+                by_symbol[symbol][metric.name] = plain(value)
+    head = {"model": model, "horizon": horizon, "seeds": len(seeds), "rows": int(tallies.rows.sum())}
+    return cast(Score, head | figures | {"by_seed": by_seed, "by_symbol": by_symbol})
+
+
+def _test(metric: Metric, scores: Mapping[str, Any], tallies: Tallies, settings: RunSettings) -> None:
+    """Add to each score its tests: against zero, the best baseline, and itself without the user's inputs."""
+    found = {model: tallies.evidence(list(score["by_seed"]), metric) for model, score in scores.items()}
+    evidence = {model: one for model, one in found.items() if one}
+    baselines = [model for model in evidence if model in settings["baselines"]]
+    best = max(baselines, key=lambda model: evidence[model].estimate, default=None)
+    for model, own in evidence.items():
+        score = scores[model]
+        score[metric.test_name()] = own.test(score["horizon"])
+        others = (None if model in baselines else best, settings["twins"].get(model))
+        for against, other in zip(RIVALS, others, strict=True):
+            if metric in PAIRED and other in evidence:
+                lead = (own - evidence[other]).test(score["horizon"])
+                score[metric.test_name(against)] = {"baseline": other, **lead}
+
+
+def _adjust_for_many(scores: Sequence[Score]) -> None:
+    """Tests that could each lead to the same claim share one correction."""
+    claims: list[list[tuple[Metric, str]]] = [
+        [(metric, "zero") for metric in (R2, RANK_IC)],
+        [(TIMING, "zero")],
+        [(metric, "zero") for metric in METRICS if metric not in (R2, RANK_IC, TIMING)],
+        *([(metric, against) for metric in PAIRED] for against in RIVALS),
+    ]
+    for claim in claims:
+        holm_adjust(
+            [
+                test
+                for score in scores
+                for metric, against in claim
+                if (test := metric.test_of(score, against))
+            ]
+        )

@@ -1,0 +1,143 @@
+"""Sum up one horizon of a run a part at a time, so that its tables need not fit in memory."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from tapecast.evaluation.panel import NO_CHANGE, Panel, Table, collected, scored_rows
+from tapecast.evaluation.records import RunSettings
+from tapecast.evaluation.scoring.metrics import METRICS, Metric, PerStock, Sums
+from tapecast.evaluation.scoring.outcomes import Cells, Outcome, PastMean, Signal
+from tapecast.evaluation.scoring.significance import Evidence
+from tapecast.evaluation.scoring.tradable import TradableReturns
+from tapecast.labels import ReturnLabel
+from tapecast.market.market import Array
+
+ROWS_AT_ONCE = 200_000  # of all models together
+STRONGEST_SHARE = 0.1
+FEWEST_ROWS, FEWEST_HORIZONS = 30, 5  # for a stock to enter a mean over stocks
+_FEWEST_CELLS = 50_000  # of one model, since smaller reads of a file cost no less
+_SAMPLE_ROWS = 200_000  # more rows than this are thinned to find the strongest tenth
+_GIVEN = ("forecast", "tradable", "lower", "upper")
+
+
+def counted_stocks(rows: Array, horizon: int) -> Array:
+    """Those with enough scored rows for figures of their own. In a short run, fewer will do."""
+    return rows >= min(max(FEWEST_ROWS, FEWEST_HORIZONS * horizon), rows.max() / 4)
+
+
+class Tallies:
+    """The `Sums` of some models' metrics. `tradable` is needed only by the metrics of that name."""
+
+    def __init__(
+        self,
+        forecasts: Table,
+        quotes: Table,
+        settings: RunSettings,
+        horizon: int,
+        models: Sequence[str],
+        metrics: Sequence[Metric] = METRICS,
+        tradable: TradableReturns | None = None,
+    ) -> None:
+        self._models, self._is_book = list(dict.fromkeys([NO_CHANGE, *models])), settings["kind"] == "book"
+        self._baseline = ReturnLabel(horizon, settings["entry"]).baseline
+        absent = [name for name in _GIVEN if name not in forecasts.collect_schema()]
+        self._forecasts = (
+            forecasts.lazy()
+            .filter(pl.col("horizon") == horizon, pl.col("model").is_in(self._models))
+            .with_columns(**dict.fromkeys(absent, pl.lit(None, pl.Float64)))
+        )
+        self.panel = Panel.of(scored_rows(self._forecasts, horizon))
+        self.metrics = [metric for metric in metrics if settings["kind"] in metric.kinds]
+        self.rows, self._stock_weight, self._strong_from = self._survey()
+        self.counted = counted_stocks(self.rows, horizon)
+
+        self._by_symbol: dict[tuple[str, Metric], Array] = {}
+        self._by_step: dict[tuple[str, Metric], list[Array]] = {}
+        self._past = {model: [PastMean(len(self.rows)) for _ in range(2)] for model in models}
+        for part, rows in self._parts("actual", "price", *_GIVEN):
+            later = tradable.unlocked(horizon, part) if tradable else None
+            for model, cells in self._cells(part, rows, quotes, later):
+                for metric in self.metrics:
+                    if not (metric.needs_unit and model.partition("#")[0] in settings["unitless"]):
+                        self._add(model, metric, metric.terms(cells))
+
+    def sums(self, model: str, metric: Metric) -> Sums | None:
+        """None where the metric does not apply."""
+        if (model, metric) not in self._by_symbol:
+            return None
+        by_step = np.hstack(self._by_step.get((model, metric), [np.empty(0)]))
+        return Sums(self._by_symbol[model, metric], by_step, self.counted)
+
+    def evidence(self, seeds: Sequence[str], metric: Metric) -> Evidence | None:
+        """The mean over seeds; None where the metric is undefined."""
+        each = [metric.evidence(sums) for seed in seeds if (sums := self.sums(seed, metric))]
+        return Evidence.mean(each) if each and each[0].weight.any() else None
+
+    def _add(self, model: str, metric: Metric, terms: Sequence[Array]) -> None:
+        key = model, metric
+        self._by_symbol[key] = self._by_symbol.get(key, 0.0) + np.array([term.sum(0) for term in terms])
+        if metric.reads_steps:
+            weights = (self.counted | (not isinstance(metric, PerStock))).astype(float)
+            self._by_step.setdefault(key, []).append(np.array([term @ weights for term in terms]))
+
+    def _cells(
+        self, part: Panel, rows: dict[str, pl.DataFrame], quotes: Table, later: Array | None
+    ) -> Iterator[tuple[str, Cells]]:
+        actual, price = part.arrays(rows[NO_CHANGE], "actual", "price")
+        outcome = Outcome(actual)
+        scored, spread = outcome.known, np.full(actual.shape, np.nan)
+        tradable = outcome if later is None else Outcome(np.where(scored, later, np.nan))
+        if self._is_book:
+            bid, ask = part.arrays(quotes.lazy().filter(part.covers()), "bid_price_1", "ask_price_1")
+            spread = (ask - bid) / price
+        price, baseline_error = np.where(scored, price, 0.0), scored * (outcome.values - self._baseline) ** 2
+        for model, (past, tradable_past) in self._past.items():
+            given, given_tradable, lower, upper = part.arrays(rows[model], *_GIVEN)
+            covered, bounded = scored & ~np.isnan(given), scored & ~np.isnan(lower + upper)
+            forecast = np.where(covered, given, scored * self._baseline)
+            traded = np.where(np.isnan(given_tradable), forecast, given_tradable)
+            yield (
+                model,
+                Cells(
+                    signal=Signal(forecast, outcome, past),
+                    tradable=Signal(traded, tradable, tradable_past),
+                    price=price,
+                    covered=covered,
+                    bounded=bounded,
+                    inside=bounded & (lower <= actual) & (actual <= upper),
+                    strong=(forecast != 0) & (np.abs(forecast) >= self._strong_from.get(model, np.inf)),
+                    spread=spread,
+                    baseline_error=baseline_error,
+                    stock_weight=self._stock_weight,
+                ),
+            )
+
+    def _survey(self) -> tuple[Array, Array, dict[str, float]]:
+        """Each stock's rows and weight in R², and for books where each model's strongest forecasts begin."""
+        counts, totals = np.zeros((2, len(self.panel.symbols)))
+        samples: dict[str, list[Array]] = {model: [] for model in self._models if self._is_book}
+        stride = -(-len(self.panel.times) * len(totals) // _SAMPLE_ROWS)
+        for part, rows in self._parts("forecast", "actual"):
+            (actual,) = part.arrays(rows[NO_CHANGE], "actual")
+            counts += (~np.isnan(actual)).sum(0)
+            totals += np.nansum((actual - self._baseline) ** 2, axis=0)
+            for model, sample in samples.items():
+                (forecast,) = part.arrays(rows[model], "forecast")
+                sample.append(np.abs(np.nan_to_num(forecast[::stride][~np.isnan(actual[::stride])])))
+        level = 1 - STRONGEST_SHARE
+        strong_from = {model: float(np.quantile(np.concatenate(samples[model]), level)) for model in samples}
+        return counts, 1 / np.where(totals > 0, totals, np.inf), strong_from
+
+    def _parts(self, *columns: str) -> Iterator[tuple[Panel, dict[str, pl.DataFrame]]]:
+        """Runs of steps, each with every model's rows. Bars are few enough for one."""
+        times, symbols = self.panel.times, self.panel.symbols
+        cells = max(ROWS_AT_ONCE // len(self._models), _FEWEST_CELLS)
+        size = max(1, cells // len(symbols)) if self._is_book else len(times)
+        forecasts = self._forecasts.select("model", "symbol", "timestamp", *columns)
+        for first in range(0, len(times), size):
+            part = Panel(times[first : first + size], symbols)
+            rows = collected(forecasts.filter(part.covers()))
+            found = rows.partition_by("model", as_dict=True)
+            yield part, {model: found.get((model,), rows.clear()) for model in self._models}

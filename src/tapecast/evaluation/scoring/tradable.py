@@ -1,0 +1,30 @@
+"""Returns on bars from the first price that can be traded."""
+
+import numpy as np
+
+from tapecast.evaluation.panel import Panel, Table, limit_locks, shifted
+from tapecast.evaluation.quotes import quoted_bars
+from tapecast.evaluation.records import RunSettings
+from tapecast.labels import ReturnLabel, tradable_entry
+from tapecast.market.market import Array
+
+
+class TradableReturns:
+    def __init__(self, quotes: Table, settings: RunSettings) -> None:
+        self.market = quoted_bars(quotes, settings["step_ms"])
+        self.entry = "next-close" if settings["entry"] == "next-close" else tradable_entry(self.market)
+
+    def over(self, horizon: int, panel: Panel) -> Array:
+        return self._on(panel, ReturnLabel(horizon, self.entry).outcomes(self.market))
+
+    def unlocked(self, horizon: int, panel: Panel) -> Array:
+        """The same, but NaN where the next bar is locked at a price limit."""
+        locks = limit_locks(*(self.market.fields[name] for name in ("high", "low", "close")))
+        return np.where(self._on(panel, shifted(locks, 1)) == 0, self.over(horizon, panel), np.nan)
+
+    def days(self, panel: Panel) -> Array:
+        return self.market.days[np.searchsorted(self.market.times, panel.times)]
+
+    def _on(self, panel: Panel, values: Array) -> Array:
+        steps = np.searchsorted(self.market.times, panel.times)
+        return values[steps][:, self.market.columns(panel.symbols)]

@@ -1,0 +1,251 @@
+"""The scores of a run, said in a few plain sentences."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tapecast.evaluation.leaderboard import entry_price, interval, listed
+from tapecast.evaluation.records import RunSettings, Score, Verdict, horizon_label
+from tapecast.evaluation.scoring.guards import EarlyStamp, LeakingInput, ceiling, too_good
+from tapecast.evaluation.scoring.metrics import (
+    COVERAGE,
+    EDGE,
+    PAIRED,
+    R2,
+    RANK_IC,
+    SPREAD,
+    TIMING,
+    TRADABLE_IC,
+    TRADABLE_TIMING,
+    Metric,
+)
+from tapecast.evaluation.scoring.significance import HORIZONS_PER_BLOCK, MIN_BLOCKS
+
+# A metric that can show a pattern, and what the headline then says of the model.
+CLAIMS = {
+    R2: "beats no-change",
+    RANK_IC: "ranks stocks better than chance",
+    TIMING: "times its stocks better than chance",
+}
+_WORDS = {R2: "R²", RANK_IC: "rank IC", TRADABLE_IC: "rank IC", TIMING: "timing", TRADABLE_TIMING: "timing"}
+_UNCOUNTED = "does not pass the test once every model and horizon tried is counted"
+
+
+@dataclass(frozen=True)
+class Finding:
+    skill: bool | None
+    headline: str
+    notes: list[str] = field(default_factory=list)
+    score: Score | None = None
+
+
+class Judge:
+    """Skill takes a pattern, and a second test that drift, or a price that nobody can trade, would fail."""
+
+    def __init__(self, scores: Sequence[Score], settings: RunSettings, tradable_entry: str) -> None:
+        self._scores, self._settings, self._entry = scores, settings, entry_price(tradable_entry)
+        self._confirming = (TRADABLE_IC, TRADABLE_TIMING) if settings["kind"] == "bars" else (TIMING,)
+        self._rivals = [score for score in scores if R2.test_of(score) or self._is_unitless(score)]
+        self._tested = [score for score in self._rivals if _has_interval(score, *CLAIMS)]
+        self._patterns = [score for score in self._tested if self._pattern(score)]
+        self._skilled = [s for s in self._patterns if any(metric.passes(s) for metric in self._confirming)]
+
+    def verdict(
+        self, leaks: Sequence[LeakingInput], stamps: Sequence[EarlyStamp], closing: Sequence[str]
+    ) -> Verdict:
+        doubt = self._leaking(leaks) or self._misdated(stamps) or self._too_good()
+        finding = doubt or self._finding()
+        notes, best, helped = list(finding.notes), finding.score, None
+        if best and not doubt:
+            helped, sentences = self._features()
+            notes += sentences + self._caveats(best) + _stamp_notes(stamps)
+        notes += [*closing, *["The data is simulated."] * self._settings["simulated"]]
+        return Verdict(
+            text=" ".join([finding.headline, *notes]),
+            skill=finding.skill,
+            headline=finding.headline,
+            notes=notes,
+            model=best["model"] if best else None,
+            horizon=best["horizon"] if best else None,
+            features_help=helped,
+        )
+
+    def _finding(self) -> Finding:
+        if not self._rivals:
+            if any(R2.of(score) is not None for score in self._scores):
+                return Finding(None, "Nothing to compare: only no-change was run.")
+            return Finding(None, "Too little data for a verdict: no price is known to have moved.")
+        best = self._best()
+        model, at, metric = best["model"], self._at(best), self._pattern(best) or lead_metric(best)
+        figure = _figure(best, metric)
+        if not self._tested or (self._patterns and not _has_interval(best, *self._confirming)):
+            needed = MIN_BLOCKS * HORIZONS_PER_BLOCK
+            notes = [f"{model} has {figure} at {at}, but that cannot be told from luck."]
+            notes.append(f"Test on more days: it takes at least {needed} horizons of scored steps.")
+            return Finding(None, "Too little data for a verdict.", notes, best)
+        if not self._patterns:
+            notes = [f"The closest is {model} at {at}: {figure}."]
+            notes += [f"That {_UNCOUNTED}."] * _looks_positive(best, metric)
+            headline = (
+                "No model beats no-change." if R2.test_of(best) else "No forecast is better than chance."
+            )
+            return Finding(False, headline, notes, best)
+        if self._skilled:
+            notes = self._sizes_and_ranks(best, metric) + _leads(best, "baseline") + self._tradability(best)
+            return Finding(True, f"{model} {CLAIMS[metric]} at {at}: {figure}.", notes, best)
+        notes = [f"At {at} it has {figure}."]
+        if not (RANK_IC.passes(best) or TIMING.passes(best)):
+            notes.append(f"But its ups and downs tell nothing: {_figure(best, TIMING)}.")
+            return Finding(
+                False, f"No skill beyond drift: {model} only leans the way prices went.", notes, best
+            )
+        faded = not any(_looks_positive(best, one) for one in self._confirming)
+        notes += self._tradability(best) + [f"That {_UNCOUNTED}."] * (not faded)
+        fate = "is gone by" if faded else "does not clearly last to"
+        return Finding(
+            False, f"No skill that can be traded: {model}'s pattern {fate} {self._entry}.", notes, best
+        )
+
+    def _leaking(self, leaks: Sequence[LeakingInput]) -> Finding | None:
+        if not (leaks and self._rivals):
+            return None
+        names, worst = listed([leak.name for leak in leaks]), max(leaks, key=lambda one: abs(one.correlation))
+        notes = [
+            f"{worst.name} has a rank correlation of {worst.correlation:.2f} with the return over "
+            f"{horizon_label(worst.label.horizon, self._settings)} from {entry_price(worst.label.entry)}.",
+            "Date each value by when it was published, or leave it out of --features.",
+        ]
+        inputs = f"the input {names} knows" if len(leaks) == 1 else f"the inputs {names} know"
+        return Finding(None, f"Likely a leak: {inputs} the outcome.", notes, self._best())
+
+    def _misdated(self, stamps: Sequence[EarlyStamp]) -> Finding | None:
+        if not (stamps and self._patterns):
+            return None
+        leaders = listed(list(dict.fromkeys(stamp.leader for stamp in stamps)))
+        headline = f"Likely a clock error: the bars of {leaders} seem to be stamped before they are known."
+        return Finding(None, headline, _stamp_notes(stamps), self._best())
+
+    def _too_good(self) -> Finding | None:
+        found = [(score, *one) for score in self._tested if (one := too_good(score, self._settings))]
+        if not found:
+            return None
+        score, metric, figure = max(found, key=lambda one: one[2])
+        subject = f"{score['model']} at {self._at(score)}"
+        headline = f"Likely a leak or a misread column: {subject} is too good to be true."
+        notes = [
+            f"Its correlation with the outcome is {figure:.2f} ({metric.title}). Here, above "
+            f"{ceiling(self._settings)} is not to be believed, whatever the stars say.",
+            "Check the columns with `tapecast inspect`, and that every input was known at its row's time.",
+        ]
+        return Finding(None, headline, notes, score)
+
+    def _features(self) -> tuple[bool | None, list[str]]:
+        """Whether the user's inputs add skill. To err less than a model with none is no gain."""
+        paired = [score for score in self._tested if R2.test_of(score, "no_features")]
+        if not paired:
+            return None, []
+        gains = [s for s in paired if s in self._skilled and any(m.passes(s, "no_features") for m in PAIRED)]
+        best = self._best(gains or paired)
+        figures = "; ".join(_lead(best, metric, "no_features") for metric in _paired(best, "no_features"))
+        outcome = "add to" if gains else "add no clear skill to"
+        return bool(gains), [f"Your inputs {outcome} {best['model']} at {self._at(best)}: {figures}."]
+
+    def _caveats(self, best: Score) -> list[str]:
+        notes = []
+        if self._tested and (untested := {s["horizon"] for s in self._rivals if s not in self._tested}):
+            labels = ", ".join(horizon_label(horizon, self._settings) for horizon in sorted(untested))
+            notes.append(f"There is too little data for a verdict at {labels}.")
+        if (covered := COVERAGE.of(best) or 0) < 0.99:
+            notes.append(f"{best['model']} forecast {covered:.1%} of the rows; the rest count as no change.")
+        return notes
+
+    def _sizes_and_ranks(self, best: Score, metric: Metric) -> list[str]:
+        if metric is R2:
+            return [f"Across stocks it has {_figure(best, RANK_IC)}."] if RANK_IC.test_of(best) else []
+        sized = R2.test_of(best)
+        return [f"It does not beat no-change on the size of returns: {_figure(best, R2)}."] if sized else []
+
+    def _tradability(self, best: Score) -> list[str]:
+        edge, spread = EDGE.of(best), SPREAD.of(best)
+        if edge is not None and spread is not None:
+            return [
+                f"The edge is {'below' if edge < spread else 'above'} the spread: the strongest tenth of its "
+                f"forecasts earn {edge:.1f} bp against a spread of {spread:.1f} bp, before fees."
+            ]
+        tested = [metric for metric in (TRADABLE_IC, TRADABLE_TIMING) if metric.test_of(best)]
+        shown = (
+            [m for m in tested if m.passes(best)] or [m for m in tested if _looks_positive(best, m)] or tested
+        )
+        return [f"From {self._entry} it has {_figure(best, metric)}." for metric in shown[:1]]
+
+    def _pattern(self, score: Score) -> Metric | None:
+        """The first of `CLAIMS` that the score passes. Timing stands in for R² where there is no unit."""
+        claims = [metric for metric in CLAIMS if metric is not TIMING or self._is_unitless(score)]
+        return next((metric for metric in claims if metric.passes(score)), None)
+
+    def _best(self, among: Sequence[Score] = ()) -> Score:
+        def standing(score: Score) -> tuple[int, float]:
+            metric = self._pattern(score) or lead_metric(score)
+            return -list(CLAIMS).index(metric), metric.of(score) or 0
+
+        return max(among or self._skilled or self._patterns or self._tested or self._rivals, key=standing)
+
+    def _is_unitless(self, score: Score) -> bool:
+        return score["model"] in self._settings["unitless"] and bool(TIMING.test_of(score))
+
+    def _at(self, score: Score) -> str:
+        label, entry = horizon_label(score["horizon"], self._settings), self._settings["entry"]
+        return label if entry == "close" else f"{label} from {entry_price(entry)}"
+
+
+def lead_metric(score: Score) -> Metric:
+    """R² or, for a score with no unit, what stands in for it."""
+    return next((metric for metric in CLAIMS if metric.test_of(score)), R2)
+
+
+def _stamp_notes(stamps: Sequence[EarlyStamp]) -> list[str]:
+    return [
+        f"{stamp.follower} moves with the bar of {stamp.leader} that is stamped {stamp.bars} earlier "
+        f"(correlation {stamp.correlation:.2f}) far more than with its present one ({stamp.same_bar:.2f}). "
+        f"If those bars are stamped at their start, give --stamps {stamp.leader}=start; if in another zone, "
+        "--timezone. If their market only closes later, give --entry next-open."
+        for stamp in stamps[:1]
+    ]
+
+
+def _leads(score: Score, against: str) -> list[str]:
+    notes = []
+    for metric, test in ((metric, metric.test_of(score, against)) for metric in _paired(score, against)):
+        assert test
+        standing = "beats" if test["significant"] else "does not clearly beat"
+        doubt = f", which {_UNCOUNTED}" * (
+            not test["significant"] and _looks_positive(score, metric, against)
+        )
+        notes.append(f"It {standing} {test['baseline']}: {_lead(score, metric, against)}{doubt}.")
+    return notes
+
+
+def _paired(score: Score, against: str) -> list[Metric]:
+    return [metric for metric in PAIRED if metric.test_of(score, against)]
+
+
+def _lead(score: Score, metric: Metric, against: str) -> str:
+    test = metric.test_of(score, against)
+    assert test
+    unit = "points of R²" if metric is R2 else f"in {_WORDS[metric]}"
+    return f"{test['estimate']:+{metric.style}} {unit}, 95% interval {interval(test, metric.style)}"
+
+
+def _figure(score: Score, metric: Metric) -> str:
+    text = f"{_WORDS[metric]} {metric.of(score):{metric.style}}" + "%" * (metric is R2)
+    if _has_interval(score, metric):
+        text += f", 95% interval {interval(metric.test_of(score), metric.style)}"
+    return text
+
+
+def _has_interval(score: Score, *metrics: Metric) -> bool:
+    return any(test and test["interval"] for test in (metric.test_of(score) for metric in metrics))
+
+
+def _looks_positive(score: Score, metric: Metric, against: str = "zero") -> bool:
+    test = metric.test_of(score, against)
+    return bool(test and test["interval"] and test["interval"][0] > 0)
