@@ -20,11 +20,12 @@ def real_data():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
-    """Tests, and the commands that they start, never touch the user's cache."""
+def _own_cache_and_one_core(tmp_path_factory):
+    """Tests, and the commands that they start, never touch the user's cache, and start no workers unasked."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TAPECAST_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("TAPECAST_CACHE_GB", raising=False)
+        patch.setenv("OMP_NUM_THREADS", "1")
         yield
 
 

@@ -1,7 +1,10 @@
-"""Progress bars with time left, on standard error. They show only inside `shown()`."""
+"""One progress bar with the time left, on standard error. It shows only inside `shown()`.
+
+The outermost loop that is tracked owns the bar. Loops inside it move the bar through their item's share.
+"""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
@@ -12,7 +15,29 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 
 _LOG_EVERY_S = 30
-_bars: ContextVar["Progress | None"] = ContextVar("bars", default=None)
+_MOST = 0.9  # of an item's remaining time is taken to go to a loop inside it
+
+
+class Meter:
+    """How much of a piece of work is done, from 0 to 1. `report` hears of each advance."""
+
+    def __init__(self, report: Callable[[float], object] = lambda _: None) -> None:
+        self.done, self._report, self._started = 0.0, report, time.monotonic()
+
+    def advance(self, by: float = 1.0) -> None:
+        by = min(by, 1 - self.done)
+        self.done += by
+        self._report(by)
+
+    def part(self, size: float) -> "Meter":
+        return Meter(lambda by: self.advance(by * size))
+
+    def seconds_left(self) -> float:
+        return (time.monotonic() - self._started) * (1 - self.done) / max(self.done, 1e-9)
+
+
+_display: ContextVar["Progress | None"] = ContextVar("display", default=None)
+_meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
 
 
 @contextmanager
@@ -26,42 +51,77 @@ def shown() -> Iterator[None]:
     with progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.fields[status]}"),
         console=console,
         transient=True,
         redirect_stdout=False,
-        speed_estimate_period=3600,
-        disable=not console.is_terminal,
-    ) as bars:
-        token = _bars.set(bars)
+        disable=not (console.is_terminal or console.is_jupyter),
+    ) as display:
+        token = _display.set(display)
         try:
             yield
         finally:
-            _bars.reset(token)
+            _display.reset(token)
 
 
 def note(text: str) -> None:
-    """A line above the bars."""
-    if (bars := _bars.get()) is not None:
-        bars.console.out(text)
+    """A line above the bar."""
+    if (display := _display.get()) is not None:
+        display.console.out(text)
 
 
-def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
-    """The items, counted on a bar of their own. `total` is needed if they have no length."""
-    bars = _bars.get()
-    total = len(items) if isinstance(items, Sequence) else total
-    if bars is None or total is None or total < 2:
+def track(
+    items: Iterable[Item], description: str, total: int | None = None, share: float = _MOST
+) -> Iterator[Item]:
+    """The items, counted. `total` is needed if they have no length, and `share` is as in `stage`."""
+    total = len(items) if isinstance(items, Sized) else total
+    if total is None or total < 2:
         yield from items
         return
-    task = bars.add_task(description, total=total)
-    started = logged = time.monotonic()
+    with stage(description, share) as whole:
+        for item in items:
+            with counted_on(whole.part(1 / total)) as meter:
+                yield item
+            meter.advance()
+
+
+@contextmanager
+def stage(description: str, share: float = _MOST) -> Iterator[Meter]:
+    """The bar's meter or, inside other tracked work, a meter for this share of what is left of that."""
+    outer, display = _meter.get(), _display.get()
+    if outer is not None or display is None:
+        yield outer.part(share * (1 - outer.done)) if outer else Meter()
+        return
+    task, logged = display.add_task(description, total=1, status=""), time.monotonic()
+
+    def show(_: float) -> None:
+        nonlocal logged
+        status = f"{meter.done:.0%}" + (
+            f", {_rounded(meter.seconds_left())} left" if meter.done > 0.01 else ""
+        )
+        display.update(task, completed=meter.done, status=status)
+        if display.disable and time.monotonic() - logged > _LOG_EVERY_S:
+            logged = time.monotonic()
+            display.console.out(f"{description}: {status}")
+
+    meter = Meter(show)
     try:
-        for done, item in enumerate(items, 1):
-            yield item
-            bars.advance(task)
-            if bars.disable and done < total and (now := time.monotonic()) - logged > _LOG_EVERY_S:
-                left, logged = (now - started) / done * (total - done), now
-                bars.console.out(f"{description}: {done:,} of {total:,}, about {left:,.0f} s left")
+        yield meter
     finally:
-        bars.remove_task(task)
+        display.remove_task(task)
+
+
+@contextmanager
+def counted_on(meter: Meter) -> Iterator[Meter]:
+    """Work that is tracked in this block advances the meter."""
+    outer = _meter.get()
+    _meter.set(meter)
+    try:
+        yield meter
+    finally:
+        if _meter.get() is meter:  # a loop that was left early may be closed late
+            _meter.set(outer)
+
+
+def _rounded(seconds: float) -> str:
+    return f"about {seconds:.0f} s" if seconds < 100 else f"about {seconds / 60:,.0f} min"

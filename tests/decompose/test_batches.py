@@ -1,11 +1,11 @@
-import os
 import threading
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tapecast.decompose.batches import run_batch, usable_cores
+from tapecast.decompose.batches import run_batch
+from tapecast.parallel.resources import usable_cores
 
 
 def test_only_the_first_of_equal_windows_that_turn_is_decomposed():
@@ -30,7 +30,7 @@ def test_a_large_batch_runs_on_two_threads_at_once():
 @pytest.mark.parametrize(
     ("setting", "cores"), [("", 4), ("2", 2), ("3,1", 3), ("64", 4), ("0", 4), ("many", 4)]
 )
-def test_the_default_thread_count_respects_affinity_and_omp_num_threads(monkeypatch, setting, cores):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 2, 4, 6}, raising=False)
+def test_the_default_thread_count_respects_omp_num_threads(monkeypatch, setting, cores):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 4)
     monkeypatch.setenv("OMP_NUM_THREADS", setting)
     assert usable_cores() == cores

@@ -59,6 +59,9 @@ Changes = Annotated[
 ]
 Seed = Annotated[int, _training("--seed", "N", "The same seed gives the same forecasts.")]
 Device = Annotated[str, _training("--device", "auto|cpu|cuda", "Where networks run.")]
+Jobs = Annotated[
+    int | None, _workers("--jobs", "N", "Run this many fits at once.", "as cores and memory allow")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -163,7 +166,7 @@ class Training(OptionGroup):
 class Workers(OptionGroup):
     """Keywords of `tapecast.evaluate` that say where its fits run."""
 
-    jobs: Annotated[int, _workers("--jobs", "N", "Run this many fits at once, each in a process.")] = 1
+    jobs: Jobs = None
     cluster: Annotated[
         str | None, _workers("--cluster", "ADDRESS", "Run the fits on this Dask scheduler's workers.")
     ] = None

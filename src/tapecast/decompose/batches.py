@@ -1,6 +1,5 @@
 """Runs a kernel on the windows that need it, spread over threads."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,16 +7,10 @@ import numpy as np
 
 from tapecast.decompose.checks import whole_number
 from tapecast.decompose.kernels import Doubles, Rows
+from tapecast.parallel.resources import usable_cores
 
 MAX_THREADS = 1024
 CHUNK_SAMPLES = 2**21  # Samples sifted per task: about 10 ms, which balances threads and lets Ctrl-C in.
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, or OMP_NUM_THREADS if that is fewer."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return min(cores, int(limit)) if limit.isdecimal() and int(limit) > 0 else cores
 
 
 def run_batch(

@@ -1,47 +1,45 @@
 """Run the jobs that a work folder lacks. A job that fails is noted, and the others go on."""
 
-import inspect
 import logging
 import pickle
-import shutil
-import threading
 import traceback
-import uuid
-from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError, Future, as_completed
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn, cast
+from typing import NoReturn, cast
 
 import cloudpickle
 
-from tapecast import progress
+from tapecast import parallel, progress
 from tapecast.digests import code_digest, digest
-from tapecast.errors import InputError
+from tapecast.errors import InputError, explained
 from tapecast.evaluation.panel import NO_CHANGE
 from tapecast.evaluation.records import Failure
 from tapecast.experiments import job_cache
-from tapecast.experiments.executors import WorkerDiedError, executor
+from tapecast.experiments.cluster import completed_on, not_shared
 from tapecast.experiments.jobs import Job, run_job
-from tapecast.market.store import Source, StoredMarket, store
+from tapecast.experiments.sources import source_digest
+from tapecast.market.store import Source
 from tapecast.models.base import Model
 from tapecast.models.registry import MODELS, find
 from tapecast.outputs import BASELINE_JOBS, JOBS, MARKETS
 
 _log = logging.getLogger(__name__)
-# PyTorch's seed and thread count belong to the process, and a Dask worker may have several threads.
-_one_job_at_a_time = threading.Lock()
 
 
-class WorkerSetupError(OSError):
-    """No job can run on this worker."""
+def check_workers(jobs: int | None, cluster: str | None) -> None:
+    parallel.check_jobs(jobs)
+    if cluster and (jobs or 1) > 1:
+        raise InputError("--jobs and --cluster both say where jobs run. Give one of them.")
 
 
 def complete(
-    plan: Sequence[Job], market: Source, data_digest: str, work: Path, jobs: int, cluster: str | None
+    plan: Sequence[Job], market: Source, data_digest: str, work: Path, jobs: int | None, cluster: str | None
 ) -> tuple[list[job_cache.Finished], list[Failure]]:
     """The results in the order of the plan, and the jobs that have none. No-change's jobs must succeed."""
-    sources = {job.model: _source_of(find(job.model)[0]) for job in plan}
+    sources = {name: source_digest(find(name)[0]) for name in {job.model for job in plan}}
     places = [
         work
         / (BASELINE_JOBS if job.model == NO_CHANGE else JOBS)
@@ -54,15 +52,17 @@ def complete(
         progress.note(f"Resuming: {len(plan) - len(waiting)} of {len(plan)} jobs are already finished.")
 
     errors: dict[Path, BaseException] = {}
-    with _outcomes(waiting, market, work, jobs, cluster) as outcomes:
-        for place, future in progress.track(outcomes, "Evaluating", len(waiting)):
-            error = CancelledError() if future.cancelled() else future.exception()
-            if isinstance(error, CancelledError):
-                raise OSError(f"The Dask scheduler at {cluster} went away.")
+    todo = list(waiting.items())
+    with (
+        parallel.cores(1 if cluster else jobs, apart=bool(jobs), scratch=work / MARKETS),
+        closing(_outcomes(todo, market, work, jobs, cluster)) as outcomes,
+    ):
+        for number, future in outcomes:
+            place, error = todo[number][0], future.exception()
             if error is None:
                 results[place] = job_cache.load(place)
                 if results[place] is None:
-                    raise _not_shared(work)
+                    raise not_shared(work)
             elif isinstance(error, OSError):  # a full disk or a bad setup would fail every job
                 raise error
             elif waiting[place].model == NO_CHANGE:
@@ -80,91 +80,47 @@ def complete(
     return [result for result in results.values() if result], failures
 
 
-@contextmanager
 def _outcomes(
-    waiting: dict[Path, Job], market: Source, work: Path, jobs: int, cluster: str | None
-) -> Iterator[Iterator[tuple[Path, Future[None]]]]:
-    """Each job's place and future, as it ends."""
-    if not waiting or (jobs == 1 and not cluster):
-        with executor(1, None) as pool:
-            yield ((place, pool.submit(run_job, job, market, place)) for place, job in waiting.items())
-        return
-    models = {job.model: _packed(find(job.model)[0]) for job in waiting.values()}
-    code = code_digest()
-    with _on_disk(market, work) as stored, executor(jobs, cluster) as pool:
-        futures = {
-            pool.submit(_run_on_worker, job, stored.folder, place, models[job.model], code): place
-            for place, job in waiting.items()
-        }
-        yield ((futures[future], future) for future in as_completed(futures))
+    todo: list[tuple[Path, Job]], market: Source, work: Path, jobs: int | None, cluster: str | None
+) -> Generator[tuple[int, Future[None]], None, None]:
+    """Each job's position and outcome, as it ends."""
+    models = [find(job.model)[0] for _, job in todo]
+    by_name = {model.name: model for model in models}
+    if cluster or (jobs or 1) > 1:
+        for model in by_name.values():
+            _check_travels(model)
+    run = partial(_run, by_name)
+    if cluster and todo:
+        yield from completed_on(cluster, run, market, todo, work / MARKETS)
+    else:
+        yield from parallel.completed(partial(run, market), todo, "Evaluating")
 
 
-@contextmanager
-def _on_disk(market: Source, work: Path) -> Iterator[StoredMarket]:
-    if isinstance(market, StoredMarket):
-        yield market
-        return
-    folder = work / MARKETS / uuid.uuid4().hex
+def _run(models: Mapping[str, Model], market: Source, placed: tuple[Path, Job]) -> None:
+    MODELS.update(models)  # a worker's registry lacks a user's own
+    place, job = placed
+    run_job(job, market, place)
+
+
+def _check_travels(model: Model) -> None:
     try:
-        yield store([market], folder)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _run_on_worker(job: Job, market: Path, place: Path, model: bytes, code: str) -> None:
-    if code != code_digest():
-        raise WorkerSetupError(
-            "A worker has another version of tapecast, or of a package that it computes with. "
-            "Install the same environment on every machine, and restart the workers."
-        )
-    if not market.is_dir():
-        raise _not_shared(market)
-    with _one_job_at_a_time:
-        try:
-            MODELS[job.model.partition("/")[0]] = pickle.loads(model)
-        except (ImportError, AttributeError) as error:
-            raise WorkerSetupError(
-                f"A worker cannot load the model {job.model} ({error}). Install its module there."
-            ) from None
-        run_job(job, StoredMarket(market), place)
-
-
-def _not_shared(folder: Path) -> WorkerSetupError:
-    return WorkerSetupError(
-        f"A worker does not share {folder}. Put --out on a disk that every worker has at the same path."
-    )
-
-
-def _packed(model: Model) -> bytes:
-    """The model on its way to workers, whose registries lack a user's own. It is never stored."""
-    try:
-        return cloudpickle.dumps(model)
+        cloudpickle.dumps(model)
     except (pickle.PicklingError, TypeError) as error:
         raise InputError(
             f"{model.name} cannot be sent to another process ({error}). "
-            "Define it in a module that workers can import, or run with one job and no cluster."
+            "Define it in a module that workers can import, or leave out --jobs and --cluster."
         ) from None
 
 
-def _source_of(model: Model) -> list[Any]:
-    """What tells a user's model from its earlier forms. Nothing can, if a notebook or function made it."""
-    parts = [part for part in (model.network, *model.settings.values()) if part]
-    with suppress(OSError, TypeError, AttributeError):
-        if not any("<locals>" in part.__qualname__ for part in parts):
-            files = [(part.__qualname__, Path(inspect.getfile(part)).read_bytes()) for part in parts]
-            return [model.layout, model.paper, model.variants, *files]
-    return [uuid.uuid4()]
-
-
 def _give_up(job: Job, error: BaseException) -> NoReturn:
-    if isinstance(error, InputError):
+    if isinstance(error, InputError | MemoryError):
         raise error
     raise InputError(_told(job, error)) from error
 
 
 def _reason(error: BaseException) -> str:
-    if isinstance(error, InputError | WorkerDiedError):
-        return str(error)
+    if isinstance(error, InputError | MemoryError):
+        return explained(error)
     return f"{type(error).__name__}: {error}".partition("\n")[0]
 
 

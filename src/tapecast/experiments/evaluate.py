@@ -13,8 +13,7 @@ from tapecast.evaluation.assembly import make_run, run_settings
 from tapecast.evaluation.panel import NO_CHANGE
 from tapecast.evaluation.records import Fit
 from tapecast.evaluation.run import Run
-from tapecast.experiments.dispatch import complete
-from tapecast.experiments.executors import check_workers
+from tapecast.experiments.dispatch import check_workers, complete
 from tapecast.experiments.folds import Day, Fold, folds
 from tapecast.experiments.jobs import Job
 from tapecast.forecaster import Forecaster, Symbols, as_market, symbol_list
@@ -51,7 +50,7 @@ def evaluate(
     seeds: int = 1,
     fewest_seeds: Mapping[str, int] | None = None,
     device: str = "auto",
-    jobs: int = 1,
+    jobs: int | None = None,
     cluster: str | None = None,
     resume: str | Path | None = None,
 ) -> Run:

@@ -59,7 +59,7 @@ def window_modes(
     Relative modes are measured from the last mid-price, in units of the recent volatility.
     """
     modes = np.empty((len(steps), window, decomposition.channels), np.float32)
-    for first in progress.track(range(0, len(steps), _WINDOWS_AT_ONCE), "Decomposing"):
+    for first in progress.track(range(0, len(steps), _WINDOWS_AT_ONCE), "Decomposing", share=0.3):
         part = slice(first, first + _WINDOWS_AT_ONCE)
         series = inputs.series[steps[part, None] + np.arange(1 - window, 1), columns[part, None]]
         if relative:

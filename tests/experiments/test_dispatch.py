@@ -11,7 +11,6 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from tapecast import InputError, evaluate, simulate_bars
-from tapecast.experiments import executors
 from tapecast.models.registry import MODELS
 from tests.experiments.own_models import FRAGILE, Fragile
 
@@ -93,17 +92,9 @@ def test_a_cluster_gives_the_serial_forecasts_though_a_worker_is_killed(
     assert_same_run(run(one_kill, cluster=address), serial)
     assert sorted(worker.poll() or 0 for worker in workers) == [-9, 0]
 
-    monkeypatch.setattr("tapecast.experiments.dispatch.code_digest", lambda *_: "another version")
+    monkeypatch.setattr("tapecast.experiments.cluster.code_digest", lambda *_: "another version")
     with pytest.raises(OSError, match="A worker has another version"):
         evaluate(MARKET, "ridge", cluster=address)
-
-
-def test_processes_share_the_cores_and_one_that_always_dies_fails_alone(monkeypatch):
-    monkeypatch.setattr(executors, "usable_cores", lambda: 7)
-    with executors.executor(2, None) as pool:
-        doomed, threads = pool.submit(os._exit, 1), pool.submit(os.getenv, "OMP_NUM_THREADS")
-        assert isinstance(doomed.exception(), executors.WorkerDiedError)
-        assert threads.result() == "3"
 
 
 def test_a_model_that_cannot_travel_is_refused(monkeypatch):

@@ -1,0 +1,112 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from tapecast import parallel, progress
+from tapecast.parallel import pool
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """Workers start at once, and import nothing ahead."""
+    monkeypatch.setattr(pool, "_SHORT_S", 0)
+    monkeypatch.setattr("tapecast.parallel.workers._SLOW_IMPORTS", ())
+
+
+def meeting(folder, in_worker=lambda: None):
+    """A task that keeps the caller waiting until a worker has taken another."""
+    caller, large = os.getpid(), np.arange(300_000.0)
+
+    def task(item):
+        if os.getpid() != caller:
+            (folder / "met").touch()
+            in_worker()
+        deadline = time.monotonic() + 60
+        while not (folder / "met").exists() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        return item * large.sum(), os.getpid() == caller
+
+    return task
+
+
+def test_a_worker_helps_with_the_tasks_of_a_task(eager, tmp_path):
+    def outer(count):
+        return parallel.results(meeting(tmp_path), range(count), "Members")
+
+    with parallel.cores(2, scratch=tmp_path / "scratch"):
+        (found,) = parallel.results(outer, [3], "Folds")
+    sums, here = zip(*found, strict=True)
+    assert sums == tuple(item * sum(range(300_000)) for item in range(3))
+    assert here[:2] == (True, False)
+    assert not any((tmp_path / "scratch").iterdir())
+
+
+@pytest.mark.parametrize("trouble", [lambda: os.kill(os.getpid(), signal.SIGKILL), lambda: 1 / 0])
+def test_the_caller_does_what_a_worker_could_not(eager, tmp_path, trouble):
+    with parallel.cores(2):
+        found = parallel.results(meeting(tmp_path, trouble), [0, 0], "Members")
+    assert found == [(0, True), (0, True)]
+    assert (tmp_path / "met").exists()
+
+
+def test_the_caller_does_what_cannot_be_sent(eager):
+    tried = threading.Event()
+
+    class Rooted:
+        def __reduce__(self):
+            tried.set()
+            raise TypeError
+
+        def __call__(self, _):
+            return tried.wait(30)
+
+    with parallel.cores(2):
+        assert parallel.results(Rooted(), [1, 2], "") == [True] * 2
+
+
+@pytest.mark.parametrize(("short_s", "memory"), [(60, None), (0, 1e8)])
+def test_short_work_or_little_memory_starts_no_process(monkeypatch, short_s, memory):
+    started = []
+    monkeypatch.setattr(pool, "Worker", started.append)
+    monkeypatch.setattr(pool, "_SHORT_S", short_s)
+    with parallel.cores(4, memory=memory):
+        parallel.results(time.sleep, [0.25, 0, 0], "Members")
+    assert not started
+
+
+def test_workers_apart_share_the_cores_and_one_that_always_dies_fails_alone(eager, monkeypatch):
+    monkeypatch.setattr(pool, "usable_cores", lambda: 7)
+    with parallel.cores(2, apart=True):
+        found = dict(
+            parallel.completed(lambda name: os.getenv(name) or os._exit(1), ["OMP_NUM_THREADS", "-"], "")
+        )
+    assert found[0].result() == "3"
+    assert "killed 3 times" in str(found[1].exception())
+
+
+def test_a_script_with_no_main_guard_runs_once(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "from tapecast import parallel\n"
+        "print('started')\n"
+        "def double(item): return 2 * item\n"
+        "with parallel.cores(2, apart=True): print(parallel.results(double, [1, 2], ''))\n"
+    )
+    assert subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True) == "started\n[2, 4]\n"
+
+
+def test_inner_loops_move_one_meter_through_their_items_share():
+    seen = []
+
+    def job(_):
+        for _ in progress.track(range(10), "Steps", share=1):
+            seen.append(meter.done)
+
+    with progress.counted_on(progress.Meter()) as meter:
+        list(parallel.completed(job, "ab", "Jobs", costs=[3, 1]))
+    assert np.array(seen) / meter.done == pytest.approx([*np.arange(10) * 0.075, *np.arange(30, 40) * 0.025])
