@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 import numpy as np
 import polars as pl
@@ -12,59 +12,10 @@ from hypothesis import strategies as st
 
 from tapecast.errors import InputError
 from tapecast.evaluation.backtest import RULES, Rules, backtest
-from tapecast.evaluation.backtest.rules import choose_rules
-from tapecast.evaluation.run import Run
 from tapecast.market.simulator import simulate_bars, simulate_books
-from tests.evaluation.cheap_runs import make_run, outcomes
-
-START = datetime(2021, 3, 1, 10)
-
-
-def small_run(kind, quotes, horizon):
-    """`quotes` carry the forecast of the model `m` in a column."""
-    quotes = pl.DataFrame(quotes).with_columns(day=pl.col("timestamp").dt.date())
-    rows = quotes.select("symbol", "timestamp", pl.col("forecast").cast(float), horizon=horizon)
-    still = rows.with_columns(model=pl.lit("no-change"), forecast=0.0)
-    step = quotes["timestamp"].unique().sort().diff().min() // timedelta(milliseconds=1)
-    forecasts = pl.concat([still, rows.with_columns(model=pl.lit("m"))])
-    return Run(forecasts, quotes, {}, {"kind": kind, "step_ms": step}, {})
-
-
-def book_run(*days, horizon=3):
-    """Each day is one stretch of `(forecast, bid, ask)` or `(forecast, bid, ask, bid size, ask size)`."""
-    names = ("forecast", "bid_price_1", "ask_price_1", "bid_size_1", "ask_size_1")
-    quotes = [
-        {"symbol": "600000.SH", "timestamp": START + timedelta(day, 3 * step), "stretch": day}
-        | dict(zip(names, (*row, 1e6, 1e6), strict=False))
-        for day, rows in enumerate(days)
-        for step, row in enumerate(rows)
-    ]
-    return small_run("book", quotes, horizon)
-
-
-def bar_run(start=START, horizon=1, times=None, **stocks):
-    """Each bar is `(forecast, open, close)`, with no range if the two are equal; None is a suspension."""
-    quotes = [
-        {
-            "symbol": symbol,
-            "timestamp": times[day] if times else start + timedelta(day),
-            "forecast": float(bar[0]),
-        }
-        | {"open": float(bar[1]), "high": max(bar[1:]), "low": min(bar[1:]), "close": float(bar[2])}
-        for symbol, bars in stocks.items()
-        for day, bar in enumerate(bars)
-        if bar
-    ]
-    return small_run("bars", pl.DataFrame(quotes, infer_schema_length=None).with_columns(stretch=1), horizon)
-
-
-def figures(result):
-    return result.summary["results"][0]
-
-
-def trades(result, *columns):
-    return result.fills.select(*columns).rows()
-
+from tapecast.trading.rules import choose_rules
+from tests.evaluation.cheap_runs import make_run, outcomes, regression_run
+from tests.evaluation.worked_runs import bar_run, book_run, figures, trades, with_quotes, with_settings
 
 RISE = [
     (0.01, 10.00, 10.01),
@@ -138,6 +89,59 @@ def test_under_t_plus_one_each_share_turns_over_once_a_day():
     assert len(backtest(book_run(day, day), "none").fills) == 12
 
 
+def test_sizes_in_lots_give_the_fills_of_sizes_in_shares():
+    rows = [(0.01, 10.00, 10.01, 37, 42), *((*row[:3], 55, 30) for row in RISE[1:])]
+    in_shares = [(*row[:3], 100 * row[3], 100 * row[4]) for row in rows]
+    assert trades(backtest(book_run(rows)), "shares") == [(3000,), (-3000,)]
+    assert backtest(book_run(rows)).fills.equals(backtest(book_run(in_shares)).fills)
+
+
+def test_fractions_of_a_coin_and_quotes_without_sizes_get_fills():
+    run = book_run([(*row[:3], 0.4, 0.25) for row in RISE], symbol="BTCUSDT")
+    assert trades(backtest(run), "shares") == [(0.25,), (-0.25,)]
+    sizeless = replace(run, quote_source=run.quotes.drop("bid_size_1", "ask_size_1"))
+    assert backtest(sizeless, capital=10_005).fills["shares"].to_list() == pytest.approx([1000, -1000])
+
+
+def test_contracts_have_a_multiplier_and_a_fee_each():
+    run = book_run([(*row[:3], 3, 3) for row in RISE], symbol="rb2410")
+    result = backtest(run, "none", multiplier=300, contract_fee=2)
+    assert figures(result)["profit"] == 60  # 3 × 300 × 0.08, less 2 on each of 6
+
+
+def test_latency_is_rounded_up_to_whole_steps():
+    assert trades(backtest(book_run(RISE), latency="4s"), "price") == [(10.06,), (10.10,)]
+
+
+def test_a_book_trade_closes_before_a_masked_return():
+    run = with_quotes(book_run(RISE), suspect=pl.col("bid_price_1") == 10.10)
+    assert trades(backtest(run), "price") == [(10.02,), (10.05,)]
+
+
+def test_scores_with_no_unit_make_no_round_trips():
+    assert backtest(with_settings(book_run(RISE), unitless=["m"])).fills.is_empty()
+
+
+def test_execution_is_set_against_a_coin():
+    rows = [(0.001, 99.9, 100.1), (None, 99.9, 100.1), (None, 100.1, 100.3), (None, 100.3, 100.5)]
+    fees = Rules("venue", commission=5e-4, maker_commission=1e-4)
+    saved = figures(backtest(book_run(rows), fees))["execution"]
+    # Waiting costs the buyer 40 bp and gains the seller 40 bp. A coin would be right half of the time.
+    assert saved["crossing"]["saving_bp"] == pytest.approx(20)
+    assert saved["crossing"]["half_spread_percent"] == pytest.approx(200)
+    # A resting bid is never reached, and costs 40 bp. The offer fills, for 20 bp of spread and 4 of fees.
+    assert saved["resting"]["saving_bp"] == pytest.approx((40 + 24) / 4)
+    assert (saved["orders"], saved["filled_percent"]) == (2, 100)
+
+
+@pytest.mark.parametrize("signal", [True, False])
+def test_execution_saves_something_only_where_there_is_a_signal(signal):
+    market = simulate_books(days=2, **({} if signal else {"signal": 0})).market
+    saved = figures(backtest(regression_run(market, [10])))["execution"]
+    for low, high in (saved[way]["interval"] for way in ("crossing", "resting")):
+        assert low > 0 if signal else low < 0 < high
+
+
 SWITCH = {
     "A": [(2, 10, 10.1), (1, 10, 10.5), (1, 11, 10.8), (1, 10.4, 10.6)],
     "B": [(1, 20, 20.1), (2, 20, 20.2), (2, 20, 21), (2, 21.5, 22)],
@@ -173,28 +177,26 @@ def test_stamp_duty_halves_on_28_august_2023():
 )
 def test_limit_locks(symbol, bar, expected, profit):
     bars = SWITCH | {symbol: [*SWITCH[symbol][:2], bar, SWITCH[symbol][3]]}
-    result = backtest(bar_run(**bars), capital=100_000)
+    result = backtest(bar_run(**bars), "none", capital=100_000)
     assert trades(result, "symbol", "price") == expected
     assert figures(result)["profit"] == profit
 
 
 def test_a_suspended_stock_is_held_at_its_last_close_until_it_trades_again():
-    bars = SWITCH | {"A": [*SWITCH["A"][:2], None, SWITCH["A"][3]], "C": [(0, 5, 5.01)] * 4}
-    result = backtest(bar_run(**bars), capital=100_000)
+    bars = SWITCH | {
+        "A": [*SWITCH["A"][:2], None, *[SWITCH["A"][3]] * 2],
+        "B": [*SWITCH["B"], SWITCH["B"][3]],
+    }
+    result = backtest(bar_run(**bars), "none", capital=100_000)
     assert trades(result, "symbol", "price") == [("A", 10), ("A", 10.4), ("B", 21.5)]
-    assert result.curves.filter(model="m")["net"].to_list() == pytest.approx([1, 1.05, 1.05, 1.064186])
+    assert result.curves.filter(model="m")["net"].to_list() == pytest.approx([1, 1.05, 1.05, 1.06, 1.064186])
 
 
 def test_a_suspended_stock_is_not_bought():
-    bars = SWITCH | {"B": [*SWITCH["B"][:2], None, None]}
-    result = backtest(bar_run(**bars), capital=100_000)
+    bars = SWITCH | {"B": [*SWITCH["B"][:2], None], "A": SWITCH["A"][:3]}
+    result = backtest(bar_run(**bars), "none", capital=100_000)
     assert trades(result, "symbol", "price") == [("A", 10), ("A", 11)]
     assert figures(result)["profit"] == 10_000
-
-
-def test_a_longer_horizon_is_held_that_long():
-    result = backtest(bar_run(horizon=2, **SWITCH))
-    assert trades(result, "symbol", "price") == [("A", 10), ("A", 10.4), ("B", 21.5)]
 
 
 def test_one_stock_is_held_only_while_its_forecast_pays_the_fees():
@@ -202,15 +204,8 @@ def test_one_stock_is_held_only_while_its_forecast_pays_the_fees():
     bars = [(0.0014, 10, 10.1), (0.0016, 10.2, 10.1), (0.01, 10, 10.1), (-1, 10.5, 10.6), (0, 11, 11.1)]
     result = backtest(bar_run(A=bars), "a-share", capital=100_025)
     assert trades(result, "shares", "price") == [(10_000, 10), (-10_000, 11)]
-    assert "otherwise cash" in " ".join(result.summary["assumptions"])
+    assert "nothing to rank" in " ".join(result.summary["assumptions"])
     assert backtest(bar_run(A=bars), models=["no-change"]).fills.is_empty()
-
-
-def test_suspected_splits_of_traded_stocks_in_the_test_period_are_named():
-    days = [("A", "2021-03-01"), ("A", "2021-03-03"), ("INDEX", "2021-03-03"), ("B", "2021-03-05")]
-    suspects = [{"symbol": symbol, "date": date, "return": -0.5} for symbol, date in days]
-    run = replace(bar_run(**SWITCH), details={"reading": {"suspects": suspects}})
-    assert "buy-and-hold: A on 2021-03-03 (-50%). If" in backtest(run).summary["assumptions"][-1]
 
 
 @pytest.mark.parametrize(
@@ -226,7 +221,9 @@ def test_suspected_splits_of_traded_stocks_in_the_test_period_are_named():
 def test_sharpe_drawdown_and_turnover_follow_their_formulas(times, per_year, days):
     close = 10 * np.cumprod([1, *[1.02, 0.97, 1.03] * 4])
     times = times.astype("datetime64[ms]").tolist()
-    result = backtest(bar_run(times=times, A=[(2, 10, price) for price in close], B=[(1, 20, 20.1)] * 13))
+    result = backtest(
+        bar_run(times=times, A=[(2, 10, price) for price in close], B=[(1, 20, 20.1)] * 13), "none"
+    )
     assert result.summary["days"] == days
     assert figures(result)["daily_turnover_percent"] == pytest.approx(50 / days)
     net, daily = figures(result)["net"], np.array([0, *[0.02, -0.03, 0.03] * 4])
@@ -238,7 +235,7 @@ def test_sharpe_drawdown_and_turnover_follow_their_formulas(times, per_year, day
 def test_a_zero_forecast_makes_no_trades_and_the_true_one_makes_money(simulate):
     simulation, horizon = simulate(), 20 if simulate is simulate_books else 1
     run = make_run(simulation.market, {("truth", horizon): np.nan_to_num(simulation.expected(horizon))})
-    summary = backtest(run, models=["no-change", "truth"]).summary
+    summary = backtest(run, "none", models=["no-change", "truth"]).summary
     still, truth = json.loads(json.dumps(summary, allow_nan=False))["results"]
     assert (still["fills"], still["profit"]) == (0, 0)
     assert truth["profit"] > 0
@@ -269,7 +266,7 @@ def test_knowing_only_the_move_before_the_next_open_earns_nothing_from_it():
     market = simulate_bars(signal=0).market
     overnight = np.roll(market.fields["open"], -1, axis=0) / market.price - 1
     run = make_run(market, {("night", 1): overnight, ("all", 1): np.nan_to_num(outcomes(market, 1))})
-    night, everything = (result["net"]["sharpe"] for result in backtest(run).summary["results"])
+    night, everything = (result["net"]["sharpe"] for result in backtest(run, "none").summary["results"])
     assert abs(night) < 2 < 10 < everything
 
 
@@ -278,23 +275,34 @@ def test_knowing_only_the_move_before_the_next_open_earns_nothing_from_it():
     [
         (["600276.SH", "000538.SZ", "sh600000"], "a-share"),
         (["AAPL.US", "NASDAQ:MSFT"], "us"),
-        (["600276.SH", "AAPL.US"], "unrestricted"),
-        (["S0"], "unrestricted"),
+        (["600276", "000538"], "a-share"),
+        (["AAPL"], "us"),
+        (["BTCUSDT"], "crypto"),
+        (["S0", "VOD.L"], "generic"),
     ],
 )
 def test_rules_are_taken_from_the_symbols(symbols, name):
-    assert choose_rules(None, symbols).name == name
+    assert {rules.name for rules in choose_rules(None, symbols)} == {name}
 
 
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        ({"rules": "mars"}, "a-share, us, none"),
+        ({"rules": "mars"}, "a-share, us, "),
         ({"models": ["x"]}, "no model 'x'"),
         ({"horizon": 7}, "no horizon of 7"),
         ({"capital": 0}, "--capital"),
         ({"top": 3}, "from 1 to 2"),
         ({"commission_bp": -1}, "commission"),
+        ({"slippage_bp": float("nan")}, "--slippage-bp"),
+        ({"portfolio": "short"}, "long, long-short"),
+        ({"portfolio": "long-short", "rules": "a-share"}, "a-share rules forbid"),
+        ({"top": 1, "replace": 2}, "--replace"),
+        ({"participation": 5}, "share of turnover"),
+        ({"participation": 0.1}, "turnover or volume"),
+        ({"neutral": "size"}, "no column 'size'"),
+        ({"neutral": "groups"}, "needs --groups"),
+        ({"latency": "1s"}, "order books"),
     ],
 )
 def test_mistakes_are_named(mistake, message):

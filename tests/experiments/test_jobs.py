@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from tapecast import Forecaster, Run, backtest, evaluate, simulate_bars, simulate_books
-from tapecast.evaluation.backtest import engine
+from tapecast.evaluation.backtest import books
 from tapecast.evaluation.scoring import tallies
 from tapecast.market.simulator import INDEX
 from tapecast.market.store import store
@@ -36,7 +36,7 @@ def test_a_run_in_small_parts_on_disk_is_the_run_in_memory(tmp_path, monkeypatch
     monkeypatch.setattr("tapecast.market.store._PIECE_ROWS", 1)
     monkeypatch.setattr(tallies, "ROWS_AT_ONCE", 1)
     monkeypatch.setattr(tallies, "_FEWEST_CELLS", 200)
-    monkeypatch.setattr(engine, "CELLS_AT_ONCE", 1)
+    monkeypatch.setattr(books, "CELLS_AT_ONCE", 1)
     stored = store([BOOKS], tmp_path / "market", lambda: dict(BOOKS.notes))
     parts = evaluate(stored, "ridge", resume=tmp_path / "work", **options)
     parts.write(tmp_path)

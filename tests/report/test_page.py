@@ -74,7 +74,7 @@ def test_the_page_draws_offline_and_names_stay_text(open_page, tmp_path, simulat
     assert trouble == []
     assert page.inner_text("h1") == run.metrics["verdict"]["headline"]
     text = page.inner_text("body")
-    for expected in ("Simulated data", "12,345", "67 with a crossed book", "0.3333", "Unrestricted"):
+    for expected in ("Simulated data", "12,345", "67 with a crossed book", "0.3333", "Market rules: generic"):
         assert expected in text
     assert "/home/someone" not in page.content()
     titles = " ".join(page.locator("figure h3").all_inner_texts())

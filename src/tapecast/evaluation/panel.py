@@ -9,8 +9,6 @@ import polars as pl
 from tapecast.market.market import Array
 
 NO_CHANGE = "no-change"
-# The narrowest daily limit is 5%, and rounding to the tick can shave it.
-LIMIT_JUMP = 0.04
 
 Table = pl.DataFrame | pl.LazyFrame
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
@@ -83,12 +81,6 @@ def shifted(values: Array, steps: int) -> Array:
     source = np.arange(len(values)) + steps
     inside = (source >= 0) & (source < len(values))
     return np.where(inside[:, None], values[source.clip(0, len(values) - 1)], np.nan)
-
-
-def limit_locks(high: Array, low: Array, close: Array) -> Array:
-    """1 where a bar is locked limit-up, -1 limit-down, else 0. Locked means no range after a jump."""
-    jump = close / shifted(carried_forward(close), -1) - 1
-    return np.where((high == low) & (np.abs(jump) >= LIMIT_JUMP), np.sign(jump), 0.0)
 
 
 def traded_forecast(forecasts: Table) -> pl.Expr:

@@ -14,7 +14,7 @@ from plotly.offline import get_plotlyjs
 from tapecast.evaluation.backtest import Backtest, backtest
 from tapecast.evaluation.leaderboard import MISSING, entry_price, interval, number
 from tapecast.evaluation.panel import distinct
-from tapecast.evaluation.records import Comparison, RunSettings, horizon_label
+from tapecast.evaluation.records import Comparison, horizon_label
 from tapecast.evaluation.run import Run
 from tapecast.evaluation.scoring.metrics import (
     EDGE,
@@ -36,7 +36,7 @@ from tapecast.report.provenance import provenance_section
 from tapecast.report.skill import breakdown_section, leaderboard_section
 from tapecast.report.studies import study_sections
 from tapecast.report.style import CHART_HEIGHT, TEMPLATE
-from tapecast.report.trading import backtest_section
+from tapecast.report.trading import backtest_section, backtest_tiles
 
 Tile = tuple[str, str, str]  # a name, a figure and a remark
 
@@ -117,18 +117,7 @@ def _tiles(context: ReportContext, traded: Backtest) -> list[Tile]:
             ("Strongest tenth earn", f"{edge:.1f} bp", f"spread {number(SPREAD.of(best), '.1f')} bp")
         )
     results = [result for result in summary["results"] if result["model"] in best["by_seed"]]
-    return tiles + [_backtest_tile(result, summary, context.run.settings) for result in results[:1]]
-
-
-def _backtest_tile(result: dict[str, Any], summary: dict[str, Any], settings: RunSettings) -> Tile:
-    net, held = result["net"]["return_percent"], summary["buy_and_hold"]["return_percent"]
-    name, rules = f"Backtest at {horizon_label(summary['horizon'], settings)}", f"rules: {summary['rules']}"
-    if not result["fills"]:
-        return name, "No trades", rules
-    if settings["kind"] == "book":
-        return name, f"{net:+.2f}%", f"after costs; {rules}"
-    # A long-only portfolio mostly earns the market's return, which is no merit of the forecasts.
-    return name, f"{net - held:+.1f} points", f"over buy-and-hold, after costs; {rules}"
+    return tiles + (backtest_tiles(results[0], summary, context.run.settings) if results else [])
 
 
 def _range(comparison: Comparison, style: str) -> str:

@@ -2,38 +2,86 @@
 
 import polars as pl
 
-from tapecast.evaluation.backtest.engine import BUY_AND_HOLD, Backtest
-from tapecast.evaluation.backtest.tables import backtest_table
-from tapecast.evaluation.records import horizon_label
+from tapecast.evaluation.backtest.engine import BENCHMARK, BUY_AND_HOLD, Backtest
+from tapecast.evaluation.backtest.summary import Result, Summary
+from tapecast.evaluation.backtest.tables import (
+    backtest_table,
+    excess_table,
+    execution_table,
+    span,
+    year_table,
+)
+from tapecast.evaluation.records import RunSettings, horizon_label
 from tapecast.report.context import ReportContext
 from tapecast.report.parts import Chart, Section, Table
 from tapecast.report.style import GREY, add_line, new_figure
 
+_RESULTS = (
+    "Cost and break-even are per unit of value bought or sold: the trades pay only while the cost is below "
+    "break-even. Buy-and-hold has equal stakes and no costs. A Sharpe ratio needs ten returns."
+)
+_EXCESS = "Net returns over the benchmark's. Ended counts the holdings that were closed at their last price."
+_EXECUTION = (
+    "For an order that must be done within the horizon. It crosses the spread at once if the price is "
+    "forecast to move against it, and otherwise waits. The saving is per order, over choosing by a coin, and "
+    "as a share of the half-spread. A resting order fills only when the other side quotes its price."
+)
+
 
 def backtest_section(context: ReportContext, result: Backtest) -> Section:
-    summary, settings = result.summary, context.run.settings
-    charts = []
-    extremes = 100 * (result.curves.select("gross", "net").to_numpy() - 1)
-    padding = 0.05 * (extremes.max() - extremes.min()) or 1
-    scale = [extremes.min() - padding, extremes.max() + padding]  # shared, so that the costs can be seen
-    for column, title in (("gross", "Before costs"), ("net", "After costs")):
-        figure = new_figure(y_title="Return, %", yaxis_range=scale)
-        for model in [*(one["model"] for one in summary["results"]), BUY_AND_HOLD]:
+    summary, benchmark = result.summary, result.summary["benchmark"]
+    models = [one["model"] for one in summary["results"]]
+    lines = [*models, BENCHMARK if benchmark else BUY_AND_HOLD]
+    growth = result.curves.filter(pl.col("model").is_in(lines)).select("gross", "net").to_numpy()
+    low, high = 100 * (growth.min() - 1), 100 * (growth.max() - 1)
+    padding = 0.05 * (high - low) or 1
+    scale = [low - padding, high + padding]  # shared, so that the costs can be seen
+
+    def chart(title: str, column: str, shown: list[str], y_range: list[float] | None) -> Chart:
+        figure = new_figure(y_title="Return, %", yaxis_range=y_range)
+        for model in shown:
             curve = result.curves.filter(pl.col("model") == model)
-            line = {"color": GREY, "width": 1} if model == BUY_AND_HOLD else {"color": context.colour(model)}
-            growth = 100 * (curve[column].to_numpy() - 1)
-            add_line(figure, curve["timestamp"].to_numpy(), growth, settings, name=model, line=line)
-        charts.append(Chart(title, figure))
-    note = (
-        "Cost and break-even are per unit of value bought or sold: the trades pay only while the cost is "
-        "below break-even. Buy-and-hold has equal stakes and no costs. A Sharpe ratio needs ten returns."
-    )
-    if settings["kind"] == "bars":
-        note += " Break-even includes the market's own return, so judge the model against buy-and-hold."
-    return Section(
-        "Backtest",
-        [*charts, Table("Results", backtest_table(summary), note)],
-        f"Forecasts at {horizon_label(summary['horizon'], settings)}, traded over {summary['days']} days. "
-        f"Rules: {summary['rules']}.",
-        summary["assumptions"],
-    )
+            line = {"color": context.colour(model)} if model in models else {"color": GREY, "width": 1}
+            percent = 100 * (curve[column].to_numpy() - 1)
+            add_line(
+                figure, curve["timestamp"].to_numpy(), percent, context.run.settings, name=model, line=line
+            )
+        return Chart(title, figure, wide=y_range is None)
+
+    parts: list[Chart | Table] = [
+        chart("Before costs", "gross", lines, scale),
+        chart("After costs", "net", lines, scale),
+        Table("Results", backtest_table(summary), _RESULTS),
+    ]
+    if benchmark:
+        parts.append(chart(f"Excess over {benchmark['name']}, after costs", "excess", models, None))
+        parts.append(Table(f"Against {benchmark['name']}", excess_table(summary), _EXCESS))
+        parts += [
+            Table(f"{one['model']} by year", year_table(one), folded=place > 0)
+            for place, one in enumerate(summary["results"])
+        ]
+    if savings := execution_table(summary):
+        parts.append(Table("Execution", savings, _EXECUTION))
+    label = horizon_label(summary["horizon"], context.run.settings)
+    text = f"Forecasts at {label}, traded over {summary['days']} days. Rules: {summary['rules']}."
+    return Section("Backtest", parts, text, summary["assumptions"])
+
+
+def backtest_tiles(result: Result, summary: Summary, settings: RunSettings) -> list[tuple[str, str, str]]:
+    """A name, a figure and a remark for the head of the page."""
+    name, rules = f"Backtest at {horizon_label(summary['horizon'], settings)}", f"rules: {summary['rules']}"
+    if not result["fills"]:
+        tiles = [(name, "No trades", rules)]
+    elif (excess := result["excess"]) and (benchmark := summary["benchmark"]):
+        # A long-only portfolio mostly earns the market's return, which is no merit of the forecasts.
+        remark = f"over {benchmark['name']}, after costs; 95% interval {span(excess['interval'], 1)}; {rules}"
+        tiles = [(name, f"{excess['annual_percent']:+.1f}% a year", remark)]
+    else:
+        tiles = [(name, f"{result['net']['return_percent']:+.2f}%", f"after costs; {rules}")]
+    if execution := result["execution"]:
+        saving = execution["crossing"]
+        remark = f"of a half-spread of {execution['half_spread_bp']:.2f} bp; 95% interval "
+        tiles.append(
+            ("Saved per order", f"{saving['saving_bp']:.2f} bp", remark + span(saving["interval"], 2))
+        )
+    return tiles

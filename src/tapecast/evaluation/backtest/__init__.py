@@ -1,6 +1,6 @@
 """What a run's forecasts would have earned after costs."""
 
 from tapecast.evaluation.backtest.engine import Backtest, backtest
-from tapecast.evaluation.backtest.rules import RULES, Rules
+from tapecast.trading.rules import RULES, Rules
 
 __all__ = ["RULES", "Backtest", "Rules", "backtest"]

@@ -1,95 +1,98 @@
-"""Trading on bars: hold the stocks with the highest forecasts, bought and sold at the next open."""
+"""Trading on bars: each model's forecasts become a portfolio, which is set against a benchmark."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapecast.evaluation.backtest.ledger import Fill, buy_and_hold
-from tapecast.evaluation.backtest.rules import Rules
-from tapecast.evaluation.panel import LIMIT_JUMP, Panel, Table, carried_forward, limit_locks
-from tapecast.market.market import Array
+from tapecast.errors import InputError
+from tapecast.evaluation.backtest.exposures import Exposures
+from tapecast.evaluation.backtest.ledger import Ledger
+from tapecast.evaluation.backtest.scope import Outcome, Scope, Traded, named_fills
+from tapecast.evaluation.backtest.tape import Tape
+from tapecast.evaluation.backtest.trader import BarTrader
+from tapecast.trading.account import ENDED_AFTER, Fees
+from tapecast.trading.portfolios import Portfolio, choose_portfolio
+from tapecast.trading.rules import BASIS_POINTS, Rules
+from tapecast.trading.signals import ASSUMED_IC, expected_returns, lasting_gain, neutralised
+
+MAX_DEFAULT_TOP = 50
 
 
-class BarTrader:
-    """Ranks the stocks once per horizon. Step 0 is the first forecast, so trading starts at step 1."""
+class BarOptions(NamedTuple):
+    top: int | None
+    portfolio: str | None
+    replace: int | None
+    neutral: str | Sequence[str] | None
+    groups: str | None
+    join: Any
+    participation: float | None
 
-    reinvested = True
+    @property
+    def portfolio_name(self) -> str:
+        return (self.portfolio or "long").lower()
 
-    def __init__(
-        self,
-        grid: Panel,
-        quotes: Table,
-        days: Array,
-        rules: Rules,
-        capital: float,
-        horizon: int,
-        top: int,
-    ) -> None:
-        self._open, high, low, close = grid.arrays(quotes, "open", "high", "low", "close")
-        locks, traded = limit_locks(high, low, close), self._open > 0
-        self._can_buy, self._can_sell = traded & (locks <= 0), traded & (locks >= 0)
-        self._days, self._tax = days, rules.tax_rates(days)
-        self._rules, self._capital, self._horizon, self._top = rules, capital, horizon, top
-        self.marks = carried_forward(close)
-        entries = np.where(self._can_buy, self._open, np.nan)
-        entries[0] = np.nan
-        self.held = buy_and_hold(entries, self.marks)
 
-    def assumptions(self) -> list[str]:
-        stocks = self.marks.shape[1]
-        notes = [
-            "There is one stock, so nothing to rank. Once per horizon, at the next open, the account holds "
-            "it if its forecast exceeds the fees of buying and selling, and otherwise cash."
-            if stocks == 1
-            else f"Once per horizon, the portfolio moves to the {self._top} highest of {stocks} "
-            "forecasts, at the next open. It is long only, and holdings that stay are not resized.",
-            f"It starts with {self._capital:,.0f}. A purchase gets an equal share of the account, cash "
-            "allowing. Shares are fractional, and there is no slippage.",
-            "Nothing trades while suspended, is bought limit-up or is sold limit-down. A bar with no range "
-            f"after a jump of {LIMIT_JUMP:.0%} or more counts as locked. A blocked order is tried again at "
-            "each open.",
-            "Gross is the same trades without fees. Final holdings are valued at the last close.",
-            "If the data holds only stocks that survived, this and buy-and-hold both look too good.",
-        ]
-        if self._rules.t_plus_one:
-            notes.append("Under T+1, nothing is sold on the day it was bought.")
-        return notes
+def trade_bars(scope: Scope, rules: list[Rules], capital: float, options: BarOptions) -> Outcome:
+    kind, stocks = choose_portfolio(options.portfolio_name, rules), len(rules)
+    most = max(stocks // 2, 1) if kind.shorts else stocks
+    if options.top is not None and not 1 <= options.top <= most:
+        raise InputError(f"--top must be from 1 to {most} with these {stocks} stocks, not {options.top}.")
+    if options.participation is not None and not 0 < options.participation <= 1:
+        raise InputError(
+            f"--participation is a share of turnover, such as 0.05, not {options.participation}."
+        )
 
-    def trade(self, forecast: Array) -> list[Fill]:
-        fills: list[Fill] = []
-        cash, shares = self._capital, np.zeros(forecast.shape[1])
-        wanted: list[int] = []
-        bought_on = np.full(len(shares), np.datetime64("NaT", "D"))
-        for step in range(1, len(forecast)):
-            if (step - 1) % self._horizon == 0:
-                worth = cash + np.nansum(shares * self.marks[step - 1])
-                wanted = self._choose(forecast[step - 1], wanted, worth, self._tax[step])
-            price, day = self._open[step], self._days[step]
-            sellable = self._can_sell[step] & ~(self._rules.t_plus_one & (bought_on == day))
-            for column in np.setdiff1d(np.flatnonzero((shares > 0) & sellable), wanted).tolist():
-                value = shares[column] * price[column]
-                fee = min(self._rules.fee(value, self._tax[step]), value)
-                fills.append(Fill(step, column, -shares[column], price[column], fee, 0.0))
-                cash, shares[column] = cash + value - fee, 0.0
+    def portfolio_for(ranked: int) -> Portfolio:
+        usual = max(min(ranked // 5, MAX_DEFAULT_TOP), min(options.replace or 1, most), 1)
+        return kind(options.top or usual, scope.horizon, options.replace)
 
-            buys = [column for column in wanted if not shares[column] and self._can_buy[step, column]]
-            # A holding that cannot be sold keeps its place, so the portfolio never outgrows `top`.
-            buys = buys[: self._top - np.count_nonzero(shares)]
-            if not buys:
-                continue
-            worth = cash + np.nansum(shares * np.where(price > 0, price, self.marks[step - 1]))
-            budget = min(worth / self._top, cash / len(buys))
-            fee = self._rules.fee(budget / (1 + self._rules.commission))
-            for column in buys if budget > fee else []:
-                shares[column], bought_on[column] = (budget - fee) / price[column], day
-                fills.append(Fill(step, column, shares[column], price[column], fee, 0.0))
-                cash -= budget
-        return fills
+    portfolio_for(stocks)  # refuses a wrong --replace before any work
+    tape, fees = Tape(scope.run, scope.panel, rules, options.participation), Fees(rules, scope.days)
+    exposures = Exposures.of(scope, options.neutral, options.groups, options.join)
+    traded = {}
+    for model in scope.models:
+        forecast = np.where(tape.members, scope.forecast(model, scope.panel), np.nan)
+        if scope.unitless(model):
+            forecast = expected_returns(forecast, tape.returns, scope.horizon)
+        if exposures.names:
+            forecast = neutralised(forecast, exposures.groups, exposures.sizes)
+        trader = BarTrader(tape, fees, capital, portfolio_for)
+        trader.trade(forecast if options.replace else lasting_gain(forecast, scope.horizon))
+        ledger = Ledger(len(scope.days), capital, reinvested=True)
+        ledger.add(trader.fills, tape.marks)
+        ledger.charge(trader.borrow_costs)
+        traded[model] = Traded(ledger, named_fills(model, scope.panel, trader.fills))
 
-    def _choose(self, forecast: Array, standing: list[int], worth: float, tax: float) -> list[int]:
-        """The columns to hold, best first. Forecasts that are all alike give no reason to change."""
-        known = np.flatnonzero(~np.isnan(forecast))
-        if len(known) == len(forecast) == 1:
-            round_trip = self._rules.fee(worth) + self._rules.fee(worth, tax)
-            return [0] if forecast[0] * worth > round_trip else []
-        if len(known) == 0 or np.ptp(forecast[known]) == 0:
-            return standing
-        return known[np.argsort(-forecast[known], kind="stable")[: self._top]].tolist()
+    notes = _assumptions(portfolio_for(int(tape.members.sum(axis=1).max())), tape, rules, capital)
+    if options.participation:
+        notes.append(f"A fill is at most {100 * options.participation:g}% of its bar's turnover.")
+    if exposures.names:
+        notes.append(f"Each step's forecasts are first made neutral to {', '.join(exposures.names)}.")
+    if any(map(scope.unitless, scope.models)) and not options.replace:
+        notes.append(f"Scores with no unit are set against costs as if their IC were {ASSUMED_IC}.")
+    if any((one.fills["reason"] == "ended").any() for one in traded.values()):
+        notes.append(
+            f"A holding is closed at its last price before a masked return, or after {ENDED_AFTER} without a "
+            "price. If it trades again it is taken back, with its gap."
+        )
+    if kind.shorts:
+        return Outcome(traded, tape.held, notes, ("cash", np.ones(len(scope.days))))
+    return Outcome(traded, tape.held, notes, (tape.index or "the universe's mean", tape.benchmark))
+
+
+def _assumptions(portfolio: Portfolio, tape: Tape, rules: list[Rules], capital: float) -> list[str]:
+    notes = [
+        portfolio.describe(len(rules)),
+        f"Orders fill at the next {tape.entry}, but not in a suspension or against a price limit.",
+        f"It starts with {capital:,.0f}. Shares are fractional, and holdings that stay are not resized.",
+        "Gross is the same trades without their costs. Final holdings are valued at the last close.",
+    ]
+    if portfolio.shorts:
+        rates = ", ".join(f"{BASIS_POINTS * rate:g}" for rate in sorted({own.borrow for own in rules}))
+        notes.append(f"Every stock can be borrowed, at {rates} bp a year.")
+    if any(own.t_plus_one for own in rules):
+        notes.append("Under T+1, nothing is sold on the day it was bought.")
+    if not tape.has_universe and len(rules) > 1:
+        notes.append("If the data holds only stocks that survived, every return here looks too good.")
+    return notes

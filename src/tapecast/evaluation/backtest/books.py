@@ -1,128 +1,150 @@
 """Trading on an order book: round trips that cross the spread, one at a time per stock."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from tapecast.evaluation.backtest.ledger import Fill, buy_and_hold
-from tapecast.evaluation.backtest.rules import Rules
-from tapecast.evaluation.panel import Panel, Table, carried_forward
+from tapecast.evaluation.backtest.best_quotes import BUY, SELL, Book, books_of
+from tapecast.evaluation.backtest.execution import Savings
+from tapecast.evaluation.backtest.ledger import Ledger
+from tapecast.evaluation.backtest.scope import Outcome, Scope, Traded, named_fills
+from tapecast.evaluation.panel import Panel
+from tapecast.market.durations import format_duration, parse_duration
 from tapecast.market.market import Array
+from tapecast.trading.account import Fill
+from tapecast.trading.rules import Rules
 
-BUY, SELL = 1, -1
+CELLS_AT_ONCE = 200_000  # stocks' books are traded apart, so a few at a time bound the memory
+
+
+def trade_books(scope: Scope, rules: Sequence[Rules], capital: float, latency: str | None) -> Outcome:
+    symbols, steps, step_ms = scope.panel.symbols, len(scope.days), scope.run.settings["step_ms"]
+    delay = 1 if latency is None else max(math.ceil(parse_duration(latency) / step_ms), 1)
+    stake, at_once = capital / len(symbols), max(1, CELLS_AT_ONCE // steps)
+    ledgers = {model: Ledger(steps, capital, reinvested=False) for model in scope.models}
+    savings = {model: Savings(steps, scope.horizon, delay) for model in scope.models}
+    fills: dict[str, list[pl.DataFrame]] = {model: [] for model in scope.models}
+    held, notes = np.zeros(steps), _assumptions(rules, stake, format_duration(delay * step_ms))
+    for first in range(0, len(symbols), at_once):
+        group = Panel(scope.panel.times, symbols[first : first + at_once])
+        quotes = scope.run.quote_source.lazy().filter(pl.col("symbol").is_in(group.symbols))
+        books = books_of(group, quotes, scope.days, scope.stretch, rules[first : first + at_once])
+        for book in books:
+            held += book.held / len(symbols)
+            notes += _remarks(book, stake)
+        for model in scope.models:
+            forecast = scope.forecast(model, group)
+            made: list[Fill] = []
+            for column, book in enumerate(books):
+                savings[model].add(book, forecast[:, column])
+                if not scope.unitless(model):
+                    made += BookTrader(book, column, stake, scope.horizon, delay).trade(forecast[:, column])
+            ledgers[model].add(made, np.column_stack([book.marks for book in books]))
+            fills[model].append(named_fills(model, group, made))
+    if any(map(scope.unitless, scope.models)):
+        notes.append("Scores with no unit cannot be set against the spread, so they make no round trips.")
+    in_order = {model: pl.concat(fills[model]).sort("timestamp", maintain_order=True) for model in fills}
+    traded = {model: Traded(ledgers[model], in_order[model], savings[model].summary()) for model in fills}
+    return Outcome(traded, held, list(dict.fromkeys(notes)))
+
+
+def _assumptions(rules: Sequence[Rules], stake: float, latency: str) -> list[str]:
+    notes = [
+        f"A trade opens {latency} after a forecast that exceeds the round-trip cost: the spread and fees.",
+        "It crosses the spread, takes at most the size shown at the best price, and closes at the "
+        "horizon or on the last step before a break. What the book cannot take then waits until it can.",
+        f"Each stock has a fixed stake of {stake:,.0f} and one trade open at a time. "
+        "Orders do not move later quotes.",
+        "Gross is the same trades from mid-price to mid-price, without fees.",
+    ]
+    for own in rules:
+        if own.t_plus_one:
+            notes.append(
+                "Under T+1, trades turn over a standing inventory worth the stake, each share once a day, in "
+                "whole lots. The inventory's own gain or loss is left out: that is buy-and-hold."
+            )
+        else:
+            notes.append("No short sales." if own.long_only else "Short sales cost nothing to borrow.")
+    return notes
+
+
+def _remarks(book: Book, stake: float) -> Iterator[str]:
+    if not book.sized:
+        yield "Where quotes have no sizes, only the stake limits an order."
+    if book.in_lots:
+        yield "Sizes are taken to be in lots, since bids show less than a lot of shares."
+    if np.fmin.reduce(book.marks) * book.lot > stake:
+        yield "One lot of some stocks costs more than the stake. Raise --capital."
 
 
 class BookTrader:
-    """Gives each stock an equal, fixed stake."""
+    """Trades one symbol with a fixed stake. Orders arrive `latency` steps after the forecast."""
 
-    reinvested = False
+    def __init__(self, book: Book, column: int, stake: float, horizon: int, latency: int) -> None:
+        self._book, self._column, self._stake = book, column, stake
+        self._horizon, self._latency = horizon, latency
+        self._tax = book.rules.tax_rates(book.days)
 
-    def __init__(
-        self,
-        grid: Panel,
-        quotes: Table,
-        days: Array,
-        stretch: Array,
-        rules: Rules,
-        stake: float,
-        horizon: int,
-    ) -> None:
-        names = ("bid_price_1", "ask_price_1", "bid_size_1", "ask_size_1")
-        bid, ask, bid_size, ask_size = grid.arrays(quotes, *names)
-        self._price = {BUY: ask, SELL: bid}
-        self._size = {BUY: np.where(ask > 0, ask_size, 0), SELL: np.where(bid > 0, bid_size, 0)}
-        self._mid = (bid + ask) / 2
-        self._last_before_break = np.searchsorted(stretch, stretch, side="right") - 1
-        self._days, self._tax = days, rules.tax_rates(days)
-        self._rules, self._horizon = rules, horizon
-        self._stake = stake
-        self.marks = carried_forward(np.where(np.isnan(self._mid), np.fmax(bid, ask), self._mid))
-        self.held = buy_and_hold(self.marks, self.marks)
-        self.priced_out = int((np.fmin.reduce(self.marks) * rules.lot > stake).sum())
-
-    def assumptions(self) -> list[str]:
-        rules = self._rules
-        notes = [
-            "A trade opens one step after a forecast that exceeds the round-trip cost: the spread and fees.",
-            "It crosses the spread, takes at most the size shown at the best price, and closes at the "
-            "horizon or on the last step before a break. What the book cannot take then waits until it can.",
-            f"Each stock has a fixed stake of {self._stake:,.0f} and one trade open at a time. "
-            "Orders do not move later quotes.",
-            "Gross is the same trades from mid-price to mid-price, without fees.",
-        ]
-        if rules.t_plus_one:
-            notes.append(
-                "Under T+1, trades turn over a standing inventory worth the stake, each share once a day, in "
-                f"lots of {rules.lot}. The inventory's own gain or loss is left out: that is buy-and-hold."
-            )
-        else:
-            notes.append("No short sales." if rules.long_only else "Short sales cost nothing to borrow.")
-        return notes
-
-    def trade(self, forecast: Array) -> list[Fill]:
-        return [fill for column, own in enumerate(forecast.T) for fill in self._trade_stock(column, own)]
-
-    def _trade_stock(self, column: int, forecast: Array) -> Iterator[Fill]:
-        rules, marks = self._rules, self.marks[:, column]
-        steps = np.arange(len(forecast))
-        shown = np.where(forecast > 0, self._size[BUY][:, column], self._size[SELL][:, column])
-        wanted = self._whole_lots(np.minimum(shown, self._stake / marks))
-        worthwhile = np.abs(forecast) > self._round_trip_cost(steps, column, wanted)
-        worthwhile &= steps + 2 <= self._last_before_break  # room to get in and out
+    def trade(self, forecast: Array) -> Iterator[Fill]:
+        book, rules, steps = self._book, self._book.rules, np.arange(len(forecast))
+        shown = np.where(forecast > 0, book.size[BUY], book.size[SELL])
+        wanted = book.whole_lots(np.minimum(shown, self._stake / book.marks))
+        worthwhile = np.abs(forecast) > self._round_trip_cost(steps, wanted)
+        worthwhile &= steps + self._latency < book.last_before_break  # room to get in and out
         if rules.long_only and not rules.t_plus_one:
             worthwhile &= forecast > 0
-        first_price = marks[np.isnan(marks).argmin()]
-        inventory = self._whole_lots(self._stake / first_price) if rules.t_plus_one else np.inf
+        first_price = book.marks[np.isnan(book.marks).argmin()]
+        inventory = book.whole_lots(self._stake / first_price) if rules.t_plus_one else np.inf
         turned_over: defaultdict[np.datetime64, float] = defaultdict(float)
 
         free_from = 0
         for step in np.flatnonzero(worthwhile).tolist():
             if step < free_from:
                 continue
-            side, day = BUY if forecast[step] > 0 else SELL, self._days[step]
+            side, day, arrival = BUY if forecast[step] > 0 else SELL, book.days[step], step + self._latency
             order = min(wanted[step], inventory - turned_over[day])
             if order <= 0 or (
-                order < wanted[step] and abs(forecast[step]) <= self._round_trip_cost(step, column, order)
+                order < wanted[step] and abs(forecast[step]) <= self._round_trip_cost(step, order)
             ):
                 continue
-            shares = min(order, self._whole_lots(self._size[side][step + 1, column]))
+            shares = book.whole_lots(min(order, book.size[side][arrival]))
             if shares <= 0:
                 continue
             turned_over[day] += shares
-            yield self._fill(step + 1, column, side, shares)
-            due = min(max(step + self._horizon, step + 2), self._last_before_break[step])
-            for fill in self._close(due, column, -side, shares):
+            yield self._fill(arrival, side, shares)
+            due = min(max(step + self._horizon, arrival + 1), book.last_before_break[step])
+            for fill in self._close(due, -side, shares):
                 yield fill
                 shares -= abs(fill.shares)
                 free_from = fill.step
-                if side == SELL and self._days[fill.step] != day:  # bought back today, so not for sale today
-                    turned_over[self._days[fill.step]] += fill.shares
+                if side == SELL and book.days[fill.step] != day:  # bought back today, so not for sale today
+                    turned_over[book.days[fill.step]] += fill.shares
             if shares > 0:  # still open when the data ends
                 return
 
-    def _close(self, due: int, column: int, side: int, shares: float) -> Iterator[Fill]:
-        for step in range(due, len(self._days)):
-            if taken := min(shares, self._whole_lots(self._size[side][step, column])):
-                yield self._fill(step, column, side, taken)
+    def _close(self, due: int, side: int, shares: float) -> Iterator[Fill]:
+        book = self._book
+        for step in range(due, len(book.days)):
+            if taken := book.whole_lots(min(shares, book.size[side][step])):
+                yield self._fill(step, side, taken)
                 shares -= taken
                 if not shares:
                     return
 
-    def _fill(self, step: int, column: int, side: int, shares: float) -> Fill:
-        price = self._price[side][step, column]
-        fee = self._rules.fee(shares * price, self._tax[step] * (side == SELL))
-        return Fill(
-            step, column, side * shares, price, fee, side * shares * (price - self.marks[step, column])
-        )
+    def _fill(self, step: int, side: int, shares: float) -> Fill:
+        book = self._book
+        price = book.price[side][step] * (1 + side * book.rules.slippage)
+        fee = book.rules.fee(shares * price, self._tax[step] * (side == SELL), shares)
+        return Fill(step, self._column, side * shares, price, fee, side * shares * (price - book.marks[step]))
 
-    def _round_trip_cost(self, step: Any, column: int, shares: Any) -> Any:
+    def _round_trip_cost(self, step: Any, shares: Any) -> Any:
         """As a return, from the quotes at the time of the forecast; NaN if there is nothing to trade."""
-        bid, ask = self._price[SELL][step, column], self._price[BUY][step, column]
+        book, rules = self._book, self._book.rules
+        bid, ask = book.price[SELL][step], book.price[BUY][step]
         shares = np.where(shares > 0, shares, np.nan)
-        fees = self._rules.fee(shares * ask) + self._rules.fee(shares * bid, self._tax[step])
-        return (np.maximum(ask - bid, 0) + fees / shares) / self._mid[step, column]
-
-    def _whole_lots(self, shares: Any) -> Any:
-        return shares // self._rules.lot * self._rules.lot
+        fees = rules.fee(shares * ask, 0.0, shares) + rules.fee(shares * bid, self._tax[step], shares)
+        return (np.maximum(ask - bid, 0) + fees / shares) / book.mid[step] + 2 * rules.slippage

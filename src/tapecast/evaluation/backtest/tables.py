@@ -1,27 +1,84 @@
 """A backtest as tables of text, shared by the terminal and the report."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from tapecast.evaluation.backtest.engine import BUY_AND_HOLD
-from tapecast.evaluation.leaderboard import Row, number
+from tapecast.evaluation.backtest.engine import BENCHMARK, BUY_AND_HOLD
+from tapecast.evaluation.backtest.summary import Performance, Result, Summary
+from tapecast.evaluation.leaderboard import MISSING, Row, number
 
 
-def backtest_table(summary: Mapping[str, Any]) -> list[Row]:
-    """One row per model, then buy-and-hold."""
-    held = {"model": BUY_AND_HOLD, "gross": summary["buy_and_hold"], "net": summary["buy_and_hold"]}
+def backtest_table(summary: Summary) -> list[Row]:
+    """One row per model, then the benchmark and buy-and-hold."""
+    rows = [
+        _returns(result["model"], result["gross"], result["net"])
+        | {
+            "Turnover %/day": number(result["daily_turnover_percent"], ".1f"),
+            "Fills": number(result["fills"], ","),
+            "Cost bp": number(result["cost_bp"], ".1f"),
+            "Break-even bp": number(result["break_even_bp"], ".1f"),
+        }
+        for result in summary["results"]
+    ]
+    passive: dict[str, Performance | None] = {BENCHMARK: summary["benchmark"]}
+    passive[BUY_AND_HOLD] = summary["buy_and_hold"]
+    blank = dict.fromkeys(rows[0], MISSING)
+    return rows + [blank | _returns(name, held, held) for name, held in passive.items() if held]
+
+
+def excess_table(summary: Summary) -> list[Row]:
     return [
         {
             "Model": result["model"],
-            "Gross %": number(result["gross"]["return_percent"], ".2f"),
-            "Net %": number(result["net"]["return_percent"], ".2f"),
-            "Gross Sharpe": number(result["gross"]["sharpe"], ".2f"),
-            "Net Sharpe": number(result["net"]["sharpe"], ".2f"),
-            "Drawdown %": number(result["net"]["drawdown_percent"], ".2f"),
-            "Turnover %/day": number(result.get("daily_turnover_percent"), ".1f"),
-            "Fills": number(result.get("fills"), ","),
-            "Cost bp": number(result.get("cost_bp"), ".1f"),
-            "Break-even bp": number(result.get("break_even_bp"), ".1f"),
+            "Excess %/year": number(excess["annual_percent"], ".1f"),
+            "95% interval": span(excess["interval"], 1),
+            "Information ratio": number(excess["information_ratio"], ".2f"),
+            "Drawdown %": number(excess["drawdown_percent"], ".1f"),
+            "Trades": number(result["fills"], ","),
+            "Ended": number(result["ended"], ","),
         }
-        for result in [*summary["results"], held]
+        for result in summary["results"]
+        if (excess := result["excess"])
     ]
+
+
+def year_table(result: Result) -> list[Row]:
+    return [
+        {
+            "Year": str(year["year"]),
+            "Net %": number(year["net_percent"], ".1f"),
+            "Benchmark %": number(year["benchmark_percent"], ".1f"),
+            "Excess %": number(year["excess_percent"], ".1f"),
+            "Information ratio": number(year["information_ratio"], ".2f"),
+            "Trades": number(year["fills"], ","),
+        }
+        for year in result["by_year"]
+    ]
+
+
+def execution_table(summary: Summary) -> list[Row]:
+    return [
+        {
+            "Model": result["model"],
+            "Waiting order": name,
+            "Saving bp": number(saving["saving_bp"], ".3f"),
+            "95% interval": span(saving["interval"], 3),
+            "Half-spread bp": number(execution["half_spread_bp"], ".2f"),
+            "Saving %": number(saving["half_spread_percent"], ".0f"),
+        }
+        for result in summary["results"]
+        if (execution := result["execution"])
+        for name, saving in (("crosses", execution["crossing"]), ("rests", execution["resting"]))
+    ]
+
+
+def span(ends: list[float] | None, digits: int) -> str:
+    return f"{ends[0]:.{digits}f} to {ends[1]:.{digits}f}" if ends else MISSING
+
+
+def _returns(name: str, gross: Performance, net: Performance) -> Row:
+    return {
+        "Model": name,
+        "Gross %": number(gross["return_percent"], ".2f"),
+        "Net %": number(net["return_percent"], ".2f"),
+        "Gross Sharpe": number(gross["sharpe"], ".2f"),
+        "Net Sharpe": number(net["sharpe"], ".2f"),
+        "Drawdown %": number(net["drawdown_percent"], ".2f"),
+    }

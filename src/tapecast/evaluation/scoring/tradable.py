@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tapecast.evaluation.panel import Panel, Table, limit_locks, shifted
+from tapecast.evaluation.panel import Panel, Table, shifted
+from tapecast.evaluation.price_limits import at_price_limit
 from tapecast.evaluation.quotes import quoted_bars
 from tapecast.evaluation.records import RunSettings
 from tapecast.labels import ReturnLabel, tradable_entry
@@ -18,8 +19,8 @@ class TradableReturns:
         return self._on(panel, ReturnLabel(horizon, self.entry).outcomes(self.market))
 
     def unlocked(self, horizon: int, panel: Panel) -> Array:
-        """The same, but NaN where the next bar is locked at a price limit."""
-        locks = limit_locks(*(self.market.fields[name] for name in ("high", "low", "close")))
+        """The same, but NaN where that first price is at a price limit."""
+        locks = at_price_limit(self.market, self.entry.removeprefix("next-"))
         return np.where(self._on(panel, shifted(locks, 1)) == 0, self.over(horizon, panel), np.nan)
 
     def days(self, panel: Panel) -> Array:

@@ -1,0 +1,61 @@
+"""A run's best bids and asks, as a trader sees them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tapecast.evaluation.backtest.ledger import buy_and_hold, without_jumps
+from tapecast.evaluation.panel import Panel, Table, carried_forward
+from tapecast.market.market import Array
+from tapecast.trading.rules import Rules
+
+BUY, SELL = 1, -1
+ODD_BIDS = 0.01  # only a part fill leaves a bid of under a lot, so they are rarer than this
+
+
+class Book:
+    """One symbol's best quotes, a value per step. Sizes are in units of the price, and `lot` may be 0."""
+
+    def __init__(self, columns: Sequence[Array], days: Array, stretch: Array, rules: Rules) -> None:
+        bid, ask, bid_size, ask_size, masked = columns
+        self.days, self.rules = days, rules
+        self.price = {BUY: ask, SELL: bid}
+        self.mid = (bid + ask) / 2
+        self.marks = carried_forward(np.where(np.isnan(self.mid), np.fmax(bid, ask), self.mid)[:, None])[:, 0]
+        # No trade is held across a masked return.
+        unbroken = stretch + np.cumsum(masked == 1)
+        self.last_before_break = np.searchsorted(unbroken, unbroken, side="right") - 1
+        steady = without_jumps(self.marks[:, None], masked[:, None] == 1)
+        self.held = buy_and_hold(steady, steady)
+
+        # The first day's bids show the unit of the sizes.
+        bids = bid_size[(bid_size > 0) & (days == days[np.argmax(bid_size > 0)])]
+        self.sized = not np.isnan(np.fmax(bid_size, ask_size)).all()
+        self.in_lots = bool(
+            rules.lot > 1
+            and len(bids)
+            and np.mean(bids < rules.lot) > ODD_BIDS
+            and np.mean(bids % 100 > 0) > 0.5
+        )
+        fractional = rules.lot == 1 and (np.any(bids % 1) or (not self.sized and rules.multiplier == 1))
+        self.lot = 0 if fractional else rules.lot * rules.multiplier
+        unit = rules.multiplier * (min(rules.lot, 100) if self.in_lots else 1)
+        self.size = {
+            side: np.where(self.price[side] > 0, np.nan_to_num(size, nan=np.inf) * unit, 0)
+            for side, size in ((BUY, ask_size), (SELL, bid_size))
+        }
+
+    def whole_lots(self, units: Any) -> Any:
+        return units // self.lot * self.lot if self.lot else units
+
+
+def books_of(panel: Panel, quotes: Table, days: Array, stretch: Array, rules: Sequence[Rules]) -> list[Book]:
+    names = ("bid_price_1", "ask_price_1", "bid_size_1", "ask_size_1", "suspect")
+    known = [name for name in names if name in quotes.collect_schema()]
+    arrays = dict(zip(known, panel.arrays(quotes, *known), strict=True))
+    unknown = np.full(len(days), np.nan)
+    return [
+        Book([arrays[name][:, column] if name in arrays else unknown for name in names], days, stretch, own)
+        for column, own in enumerate(rules)
+    ]

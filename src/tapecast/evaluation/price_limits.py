@@ -1,0 +1,30 @@
+"""Where a bar's price stands at a daily limit, so that only one side can trade."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tapecast.evaluation.panel import carried_forward, shifted
+from tapecast.market.exchanges import Schedule, in_force, instrument
+from tapecast.market.market import DAY_MS, Array, Market
+
+AT_LIMIT = 0.95  # of the limit: ticks and adjustments round it
+LOCKED_JUMP = 0.04  # the narrowest daily limit is 5%
+
+
+def at_price_limit(bars: Market, field: str, limits: Sequence[Schedule] | None = None) -> Array:
+    """1 where the `open` or `close` is at the upper limit, -1 at the lower, else 0.
+
+    `limits` has each symbol's, by default its exchange's. A symbol does not show every limit, so a bar with
+    no range after a jump counts too, unless the symbol has had closes alone.
+    """
+    before = shifted(carried_forward(bars.price), -1)
+    high, low, jump = bars.fields["high"], bars.fields["low"], bars.price / before - 1
+    locked = (high == low) & (np.abs(jump) >= LOCKED_JUMP) & np.logical_or.accumulate(high > low)
+
+    schedules = limits or [instrument(symbol).limits for symbol in bars.symbols]
+    widest = np.column_stack([in_force(schedule, bars.days, np.inf) for schedule in schedules])
+    move = bars.fields[field] / before[np.searchsorted(bars.days, bars.days)] - 1
+    within_a_day = field == "open" or bars.clock.step_ms <= DAY_MS
+    reached = (np.abs(move) >= AT_LIMIT * widest) & within_a_day & ~bars.suspect
+    return np.where(locked, np.sign(jump), np.where(reached, np.sign(move), 0))
