@@ -32,7 +32,7 @@ def test_a_run_in_small_parts_on_disk_is_the_run_in_memory(tmp_path, monkeypatch
         "settings": ONE_MEMBER,
     }
     whole = evaluate(BOOKS, "ridge", **options)
-    traded = backtest(whole)
+    traded = backtest(whole, "none", horizon=20)
     monkeypatch.setattr("tapecast.market.store._PIECE_ROWS", 1)
     monkeypatch.setattr(tallies, "ROWS_AT_ONCE", 1)
     monkeypatch.setattr(tallies, "_FEWEST_CELLS", 200)
@@ -41,7 +41,7 @@ def test_a_run_in_small_parts_on_disk_is_the_run_in_memory(tmp_path, monkeypatch
     parts = evaluate(stored, "ridge", resume=tmp_path / "work", **options)
     parts.write(tmp_path)
     write_report(parts, tmp_path / "report.html")
-    in_groups = backtest(parts)
+    in_groups = backtest(parts, "none", horizon=20)
 
     assert len(list(tmp_path.glob("work/jobs/*/*.parquet"))) == 4  # one per test day
     assert not {"forecasts", "quotes"} & set(vars(parts))  # neither table was ever loaded whole
