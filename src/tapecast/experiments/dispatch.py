@@ -48,7 +48,7 @@ def complete(
     ]
     results = {place: job_cache.load(place) for place in places}
     waiting = {place: job for place, job in zip(places, plan, strict=True) if not results[place]}
-    if 0 < len(waiting) < len(plan):
+    if waiting and any(result and place.parent.name == JOBS for place, result in results.items()):
         progress.note(f"Resuming: {len(plan) - len(waiting)} of {len(plan)} jobs are already finished.")
 
     errors: dict[Path, BaseException] = {}
