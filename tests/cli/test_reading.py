@@ -38,7 +38,7 @@ def test_inspect_tells_what_was_read_and_prints_names_as_they_are(bars):
         "2 steps of 1d",
         "symbol=code",
         "1 on suspended days",
-        "-49.0% on 2024-01-04",
+        "2-for-1 split on 2024-01-04",
     ):
         assert part in shown
 
@@ -59,8 +59,8 @@ def test_convert_writes_the_table_and_keeps_notes_off_standard_output(bars, tmp_
     result = run("convert", bars, "--out", out, "--json")
     assert json.loads(result.stdout)["out"] == str(out)
     assert "1 on suspended days" in result.stderr
-    assert "Suspected unadjusted split" in result.stderr
-    assert pl.read_parquet(out)["close"].to_list() == [100, 51]
+    assert "2-for-1 split" in result.stderr
+    assert pl.read_parquet(out)["close"].to_list() == [50, 51]
     with pytest.raises(InputError, match="--overwrite"):
         run("convert", bars, "--out", out)
     assert "Wrote 2 rows of 1 symbol" in run("convert", bars, "--out", out, "--overwrite").stdout

@@ -75,18 +75,6 @@ def test_a_large_factor_counts_once_whether_or_not_it_was_applied(name):
         np.testing.assert_allclose(returns(market.price), returns(true["close"]))
 
 
-def test_an_unadjusted_split_is_a_suspect_but_a_crash_is_real(save):
-    rows = ["2024-01-02,100,101,99,100,5", "2024-01-03,50,52,49,51,5", "2024-01-04,51,51,30,31,5"]
-    market = read(save([HEADER, *rows, "2024-01-05,22,22,15,15,5", "2024-01-08,150,151,149,150,5"]))
-    assert market.suspect.ravel().tolist() == [False, True, False, False, True]
-    assert market.notes["suspects"][0] == {
-        "symbol": "ACME",
-        "date": "2024-01-03",
-        "return": pytest.approx(-0.49),
-    }
-    assert market.price[1, 0] == 51
-
-
 @pytest.mark.parametrize("filler", ["0,0,0,0,0,1", "10,10,10,10,0,1", "10,10,10,10,,1", "9,11,9,10,7,0"])
 def test_a_suspended_day_is_absent(save, filler):
     rows = ["A,2024-01-02,9,11,9,10,5,1", f"A,2024-01-03,{filler}", "A,2024-01-04,10,11,10,11,5,1"]
@@ -149,7 +137,7 @@ def test_the_canonical_table_reads_back_the_same(tmp_path, suffix):
     split = unadjusted(true, {9: 2.0}).select(true.columns).with_columns(code=pl.lit("000001"))
     market = read([split, unadjusted(true, {5: 1.3}).slice(3, 20)])
     write_table(market.to_polars(), tmp_path / f"bars.{suffix}", overwrite=False)
-    assert market.suspect.sum() == 1
+    assert len(market.notes["splits"]) == 1
     assert_same(read(tmp_path / f"bars.{suffix}"), market)
 
 

@@ -40,17 +40,21 @@ def book(real_data):
 def test_bars(bars, name, rows, suspended, symbols):
     market = bars(name)
     assert (list(market.symbols), market.present.sum()) == (symbols, rows - suspended)
-    assert market.suspect.sum() == ("netease" in name)
+    assert not market.suspect.any()
+    assert [split["date"] for split in market.notes["splits"]] == ["2001-05-11"] * ("netease" in name)
     assert_same(read(market.to_polars()), market)
 
 
 @pytest.mark.parametrize("name", ["tushare_600276.SH.csv", "netease_600276.csv"])
 def test_bonus_shares_leave_no_return_beyond_the_limit(bars, name):
     market = bars(name)
-    beyond = np.abs(market.price[1:] / market.price[:-1] - 1).ravel() > 0.102
-    assert [str(day) for day in market.days[1:][beyond]] == [
-        found["date"] for found in market.notes["suspects"]
-    ]
+    assert np.abs(market.price[1:] / market.price[:-1] - 1).max() < 0.102
+
+
+def test_the_gaps_alone_show_bonus_shares(real_data):
+    path = real_data / "formats" / "bars" / "tushare_600276.SH.csv"
+    splits = read(pl.read_csv(path).drop("pre_close", "change", "pct_chg")).notes["splits"]
+    assert [(split["date"], split["ratio"]) for split in splits] == [("2020-05-25", 1.2), ("2021-06-10", 1.2)]
 
 
 def test_vendors_agree_with_each_other(bars):

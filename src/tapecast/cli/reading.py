@@ -53,7 +53,7 @@ def convert(
 
 
 def read_market(data: list[str], reading: Reading, clock: "Clock | None" = None) -> "Market":
-    """Read a command's data, with a note on standard error if any of it is set aside or suspect."""
+    """Read a command's data, with a note on standard error if any of it is set aside or changed."""
     from tapecast.market import read
 
     market = read(data, clock=clock, **reading.keywords())
@@ -76,9 +76,9 @@ def _remark_on(notes: Mapping[str, Any]) -> None:
     if notes["set_aside"]:
         reasons = ", ".join(f"{rows:,} {reason}" for reason, rows in notes["set_aside"].items())
         remarks.append(f"Of {_counted(notes['rows_read'], 'row')}, some were set aside: {reasons}.")
-    if suspects := notes["suspects"]:
-        more = f" and {len(suspects) - 1:,} more" if len(suspects) > 1 else ""
-        remarks.append(f"Suspected unadjusted split: {_suspect(suspects[0])}{more}.")
+    for lines in _findings(notes).values():
+        if lines:
+            remarks.append(lines[0] + (f" There are {len(lines) - 1:,} more such." if len(lines) > 1 else ""))
     if remarks:
         typer.echo("\n".join(remarks) + " `tapecast inspect` has the details.", err=True)
 
@@ -104,7 +104,7 @@ def _described(summary: dict[str, Any]) -> str:
         "Columns": [", ".join(renamed[first : first + 4]) for first in range(0, len(renamed), 4)],
         "Changed": summary["adjustments"],
         "Set aside": [f"{rows:,} {reason}" for reason, rows in summary["set_aside"].items()],
-        "Suspects": [f"{_suspect(suspect)}, like an unadjusted split" for suspect in summary["suspects"]],
+        **_findings(summary),
         "Warnings": summary["warnings"],
     }
     lines = []
@@ -116,8 +116,22 @@ def _described(summary: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _suspect(suspect: dict[str, Any]) -> str:
-    return f"{suspect['symbol']} {suspect['return']:+.1%} on {suspect['date']}"
+def _findings(notes: Mapping[str, Any]) -> dict[str, list[str]]:
+    from tapecast.market.notes import masked_return, split_found
+
+    return {
+        "Bad rows": [
+            f"Set aside: {row['symbol']} on {row['date']}, {row['reason']} ({row['file']}, row {row['row']})."
+            for row in notes["bad_rows"]
+        ],
+        "Splits": [split_found(**split) for split in notes["splits"]],
+        "Jumps": [
+            f"{jump['symbol']} moved by {jump['return']:+.1%} into {jump['date']}, which is confirmed."
+            for jump in notes["jumps"]
+            if jump not in notes["suspects"]
+        ],
+        "Masked": [masked_return(jump["symbol"], jump["date"]) for jump in notes["suspects"]],
+    }
 
 
 def _counted(number: int, noun: str) -> str:

@@ -48,6 +48,7 @@ def stream(
     fitted, clock = forecaster.fitted, forecaster.fitted.reading_clock
     market = read_market(history, reading, clock) if history else None
     live = Stream(fitted, market, expect=options.symbols(expect), engine=engine)
+    live.on_note = lambda note: typer.echo(note, err=True)
     if market is not None:
         print_cautions(forecaster, market)
     del market  # The stream keeps what it needs of it.

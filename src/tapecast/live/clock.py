@@ -3,12 +3,15 @@
 from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
 from tapecast.errors import InputError
+from tapecast.live.bar_state import BarState
+from tapecast.live.book_state import BookState
 from tapecast.live.rows import Row, moment_of
-from tapecast.live.state import BarState, BookState
+from tapecast.live.state import Step
 from tapecast.live.times import LiveTimes
 from tapecast.market.bar_lengths import WINDOW, first_change, length_error
 from tapecast.market.halts import without
@@ -62,7 +65,7 @@ class LiveClock:
         self.held: Row | None = None
         self.leap: _Leap | None = None
         self.bar_times: dict[str, deque[int]] = {}
-        self.completed: deque[Market] = deque()
+        self.completed: deque[Step] = deque()
 
     def resume(self, history: Market) -> None:
         self.state.resume(history)
@@ -208,14 +211,14 @@ class LiveClock:
             self._finish(self.state.close(self.step, self.starts or self.breaks))
         self.is_open = False
 
-    def _finish(self, step: Market) -> None:
+    def _finish(self, step: Step) -> None:
         if self.halted:
-            step = without(step, np.isin(step.symbols, list(self.halted))[None])
+            step = cast(Step, without(step, np.isin(step.symbols, list(self.halted))[None]))
         self.breaks = bool(self.halted) and not step.present.any()
         if self.breaks:
             return
         time, day = last_step(step)
         if self.before is None or day != self.before[1] or step.starts[0]:
-            step = with_trading_days(step, named=day > time // DAY_MS, before=self.before)
+            step = cast(Step, with_trading_days(step, named=day > time // DAY_MS, before=self.before))
         self.before = last_step(step)
         self.completed.append(step)

@@ -1,4 +1,4 @@
-"""One row of a canonical table, checked. A row that the readers would set aside is refused."""
+"""One row of a canonical table, parsed. Whether its prices are sound is for the rules of cleaning."""
 
 import math
 import reprlib
@@ -13,8 +13,8 @@ import numpy as np
 
 from tapecast.errors import InputError
 from tapecast.features.books import LEVELS
-from tapecast.market.bars import OUTSIDE_RANGE
-from tapecast.market.books import HIGHEST_PRICE
+from tapecast.market.cleaning.faults import HIGHEST_PRICE
+from tapecast.market.cleaning.records import BAR_INPUTS, SUSPENDED
 from tapecast.market.clock import step_times
 from tapecast.market.market import BAR_FIELDS, BOOK_FIELDS, DAY_MS, LEVEL_FIELDS, Clock, Kind
 
@@ -26,9 +26,13 @@ BOOK_COLUMNS = (
     *(f"{field}_{level + 1}" for field in LEVEL_FIELDS for level in range(LEVELS)),
     *(field for field in BOOK_FIELDS if field not in LEVEL_FIELDS),
 )
-COLUMNS = {"book": BOOK_COLUMNS, "bars": BAR_FIELDS}
+COLUMNS = {"book": BOOK_COLUMNS, "bars": BAR_INPUTS[:SUSPENDED]}
 
 _BOOK_PRICES = {name for name in BOOK_COLUMNS if "size" not in name and name != "amount"}
+_BEST_QUOTE = BOOK_COLUMNS[: 4 * LEVELS : LEVELS]
+_DEEPER = tuple(f"{field}_{level + 1}" for level in range(LEVELS, 2 * LEVELS) for field in LEVEL_FIELDS)
+_STATEMENTS = set(COLUMNS["bars"]) - set(BAR_FIELDS)  # of splits and dividends
+_FLAGS = {"book": ("carried", "halted", "confirmed"), "bars": ("suspended", "confirmed")}
 _PLAIN = frozenset({float, int})
 _LARGEST = 1e30  # Sizes are summed in single precision.
 _UTC_EPOCH = EPOCH.replace(tzinfo=UTC)
@@ -44,9 +48,14 @@ class Row(NamedTuple):
     step: int  # the time of its step, in milliseconds
     day: int  # its trading day, in days since 1970
     values: tuple[float, ...]  # in the order of COLUMNS; a missing one is 0
-    carried: bool  # a converted table's copy of an earlier row
-    halted: bool
     written: datetime  # the time as it came, perhaps with an offset
+    carried: bool = False  # a converted table's copy of an earlier book
+    halted: bool = False
+    suspended: bool = False
+    confirmed: bool = False  # its price is real, however implausible
+    quote: tuple[float, ...] = ()  # a book's best bid and ask with their sizes; a missing one is NaN
+    depth: int = 0  # how many of the levels that models read it names
+    deeper: tuple[Any, ...] = ()  # its further levels as they came, which only tell it from a repeat
 
 
 def parse_row(row: Any, kind: Kind, clock: Clock) -> Row:
@@ -59,13 +68,11 @@ def parse_row(row: Any, kind: Kind, clock: Clock) -> Row:
     if kind == "book" and row.get("trading_day") is not None:
         day = max(day, microseconds(parse_moment(row["trading_day"], "trading_day")) // 1000 // DAY_MS)
     values = _numbers(row, COLUMNS[kind])
-    if kind == "book":
-        _check_book(row, values)
-    else:
-        _check_bar(values)
-    carried = kind == "book" and row.get("carried") in (True, "true")
-    halted = kind == "book" and row.get("halted") in (True, "true")
-    return Row(symbol, time, step, day, values, carried, halted, written)
+    parts = _book_parts(row, values) if kind == "book" else {}
+    for flag in _FLAGS[kind]:
+        if flag in row:
+            parts[flag] = isinstance(row[flag], (str, Real, np.bool_)) and row[flag] in (True, "true")
+    return Row(symbol, time, step, day, values, written, **parts)
 
 
 def step_of(time: int, kind: Kind, clock: Clock) -> int:
@@ -149,41 +156,24 @@ def _number(name: str, value: Any) -> float:
                 return number
             if name in _BOOK_PRICES and number > 0:  # Some feeds mark none with their largest number.
                 return HIGHEST_PRICE
+            if name in _STATEMENTS:
+                return 0.0
     except (ValueError, OverflowError):
         pass
     raise InputError(f"{name} must be null or a number below {_LARGEST:g}, but is {_shown(value)}.")
 
 
-def _check_book(row: Mapping[str, Any], values: tuple[float, ...]) -> None:
+def _book_parts(row: Mapping[str, Any], values: tuple[float, ...]) -> dict[str, Any]:
     bid, bid_size, ask, ask_size = values[: 4 * LEVELS : LEVELS]
-    has_bid, has_ask = 0 < bid < HIGHEST_PRICE and bid_size > 0, 0 < ask < HIGHEST_PRICE and ask_size > 0
-    if has_bid and has_ask:
-        if bid >= ask:
-            raise InputError(
-                f"The book is crossed or locked: bid_price_1 is {bid:g} and ask_price_1 {ask:g}."
-            )
-        return
-    for side, price, size in (("bid", bid, bid_size), ("ask", ask, ask_size)):
-        no_price, no_size = (_is_missing(row.get(f"{side}_{field}_1")) for field in ("price", "size"))
-        if (no_price and size > 0) or (no_size and 0 < price < HIGHEST_PRICE):
-            raise InputError(
-                f"Half of the best {side} is missing. Give both {side}_price_1 and {side}_size_1."
-            )
-    if not (has_bid or has_ask):
-        raise InputError(
-            "The book is empty. This model takes order books, with bid_price_1 and bid_size_1, "
-            "ask_price_1 and ask_size_1, or all four."
-        )
-
-
-def _check_bar(values: tuple[float, ...]) -> None:
-    prices = values[:4]
-    for name, price in zip(BAR_FIELDS, prices, strict=False):
-        if not 0 < price < HIGHEST_PRICE:
-            raise InputError(f"This model takes bars, with prices above 0, and {name} is missing or not one.")
-    _, high, low, _ = prices
-    if max(prices) > high * (1 + OUTSIDE_RANGE) or min(prices) < low * (1 - OUTSIDE_RANGE):
-        raise InputError(f"The open or close lies far outside the high ({high:g}) and low ({low:g}).")
+    quote: tuple[float, ...] = float(bid), float(bid_size), float(ask), float(ask_size)
+    if not all(quote):
+        named = zip(_BEST_QUOTE, quote, strict=True)
+        quote = tuple(math.nan if _is_missing(row.get(name)) else value for name, value in named)
+    depth = LEVELS
+    while depth and BOOK_COLUMNS[depth - 1] not in row and BOOK_COLUMNS[2 * LEVELS + depth - 1] not in row:
+        depth -= 1
+    deeper = tuple(map(row.get, _DEEPER)) if _DEEPER[0] in row else ()
+    return {"quote": quote, "depth": depth, "deeper": deeper}
 
 
 def _shown(value: Any) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tapecast.errors import InputError
+from tapecast.features.books import LEVELS
 from tapecast.live.clock import LiveClock
 from tapecast.live.engines import EngineName, engine_of, faster_engine
 from tapecast.live.rows import parse_row, parse_symbol, parse_time
@@ -42,7 +43,8 @@ class Stream:
     expect: all the symbols of the feed. A step is then complete once each has a row stamped at its time.
     engine: `onnx`, `torch`, or `auto` for whichever measures faster.
 
-    `on_stray` is called with a message when a row that was taken is dropped because its time proved wrong.
+    `on_stray` is called with a message when a row that was taken is dropped because its time proved wrong,
+    and `on_note` with what else the user should know, such as a split that was found.
     """
 
     def __init__(
@@ -60,7 +62,9 @@ class Stream:
         expected = [parse_symbol(symbol) for symbol in ([expect] if isinstance(expect, str) else expect)]
         self.fitted, self._predictor = fitted, Predictor(fitted, history)
         self.on_stray: Callable[[str], None] = warnings.warn
+        self.on_note: Callable[[str], None] = warnings.warn
         self._clock = LiveClock(fitted.kind, fitted.clock, expected, lambda message: self.on_stray(message))
+        self._clock.state.trained_depth = min(fitted.depth, LEVELS)
         stocks = len(expected or (history or fitted).symbols)
         self.engine = self._choose_engine(engine, stocks)  # None for a model that is not a network
         if history is not None:
@@ -109,7 +113,7 @@ class Stream:
             forecasts, half_widths = (array[0].tolist() for array in self._predictor.advance(step))
             moment = step.times[0].item()
             for symbol, price, *own in zip(
-                step.symbols, step.price[0].tolist(), forecasts, half_widths, strict=True
+                step.symbols, (step.price[0] / step.price_scale).tolist(), forecasts, half_widths, strict=True
             ):
                 records += [
                     {
@@ -125,6 +129,8 @@ class Stream:
                     for horizon, forecast, half_width in zip(horizons, *own, strict=True)
                     if not math.isnan(forecast)
                 ]
+        while self._clock.state.notes:
+            self.on_note(self._clock.state.notes.pop(0))
         return records
 
     def _choose_engine(self, asked: str, stocks: int) -> EngineName | None:

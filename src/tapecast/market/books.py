@@ -12,12 +12,12 @@ import polars as pl
 
 from tapecast.errors import InputError
 from tapecast.market import clock as rule
+from tapecast.market.cleaning.book_table import QuoteJudge, duplicates
+from tapecast.market.cleaning.faults import HIGHEST_PRICE
 from tapecast.market.durations import format_duration
 from tapecast.market.market import BOOK_FIELDS, DAY_MS, Array, Clock, Market
 from tapecast.market.notes import Notes
 
-# Feeds mark an empty level with 0, or with the largest number that they can hold.
-HIGHEST_PRICE = 1e15
 _BATCH_VALUES = 150_000
 _HOUR_MS = 3_600_000
 
@@ -41,7 +41,7 @@ class BookCleaner:
                 f"but --every or a model made for daily bars asks for {format_duration(clock.step_ms)}."
             )
         self._symbols, self._clock, self._notes = symbols, clock, notes
-        self._venues: list[pl.DataFrame] = []
+        self._judge = QuoteJudge(symbols, notes)
         self._running_totals: bool | None = None  # whether a plain `amount` is one
         self._anything_kept, self._replaced, self._carried = False, 0, 0
 
@@ -53,22 +53,19 @@ class BookCleaner:
     def clean(self, table: pl.DataFrame, *, every_symbol: bool) -> Market | None:
         """None if no row is usable. A symbol with no usable row is left out unless `every_symbol`."""
         symbols, notes = self._symbols, self._notes
-        if "venue" in table:
-            self._venues = [pl.concat([*self._venues, table.select("symbol", "venue")]).unique()]
-            _check_one_venue(self._venues[0], symbols, notes)
-        rows = _in_order(table, _usable(table, notes))
+        rows = self._judge.usable(table)
         if not len(rows):
             return None
         self._anything_kept = True
         times, owners = table["timestamp"].to_physical().to_numpy()[rows], table["symbol"].to_numpy()[rows]
-        if len(copies := _duplicates(table, rows, times, owners)):
+        clock = self._clock = self._clock or rule.clock_of(
+            "book", rule.book_step(rule.earliest_gaps((times + 999) // 1000, owners))
+        )
+        if len(copies := duplicates(table, rows, times, owners, clock)):
             notes.count("exact duplicates", len(copies))
             rows, times, owners = (np.delete(values, copies) for values in (rows, times, owners))
         times += 999  # to milliseconds, never earlier
         times //= 1000
-        clock = self._clock = self._clock or rule.clock_of(
-            "book", rule.book_step(rule.earliest_gaps(times, owners))
-        )
         if "carried" in table:  # a converted table: its carried rows show the step, and are then made again
             own = ~table["carried"].fill_null(False).to_numpy()[rows]
             own |= np.append(True, owners[1:] != owners[:-1])  # a first row has nothing to be made from
@@ -110,7 +107,7 @@ class BookCleaner:
             days=_trading_days(table, rows, step, steps),
             starts=rule.stretch_starts(steps, clock),
             present=present,
-            suspect=np.zeros_like(present),
+            suspect=self._judge.masked(steps, used, clock),
             fields=fields,
             carried=carried,
         )
@@ -123,6 +120,7 @@ class BookCleaner:
                 f"{notes.source()}: every row was set aside ({notes.reasons()}). "
                 "Check that bids and asks are in the right columns; --column NAME=THEIRS names them."
             )
+        self._judge.finish()
         if self._replaced or self._carried:
             notes.tell(
                 f"Each step of {format_duration(self._clock.step_ms)} shows the last row at or before it: "
@@ -163,71 +161,6 @@ def _trading_days(table: pl.DataFrame, rows: Array, step: Array, steps: Array) -
     named = np.full(len(steps), np.datetime64("NaT", "D"))
     named[step] = table["trading_day"].to_numpy()[rows]
     return np.fmax.accumulate(np.fmax(days, named))
-
-
-def _best_price(side: str) -> pl.Expr:
-    """Null where the side is empty."""
-    price, size = pl.col(f"{side}_price_1"), pl.col(f"{side}_size_1")
-    return pl.when(price.is_between(0, HIGHEST_PRICE, "none"), size > 0, size.is_not_nan()).then(price)
-
-
-def _half_missing(side: str) -> pl.Expr:
-    """A lost cell must not pass for an empty side, which would move the mid-price."""
-    price, size = (pl.col(f"{side}_{field}_1").fill_nan(None) for field in ("price", "size"))
-    return (price.is_null() & (size > 0)) | (size.is_null() & price.is_between(0, HIGHEST_PRICE, "none"))
-
-
-def _check_one_venue(table: pl.DataFrame, symbols: list[str], notes: Notes) -> None:
-    venues = (
-        table.select("symbol", "venue")
-        .drop_nulls()
-        .group_by("symbol")
-        .agg(pl.col("venue").unique().cast(pl.String).sort())
-    )
-    for symbol, names in venues.sort("symbol").iter_rows():
-        if len(names) > 1:
-            raise InputError(
-                f"{notes.source()} has books of {symbols[symbol]} from several venues "
-                f"({', '.join(names[:5])}), and they are not one book. Keep the rows of one venue."
-            )
-
-
-def _usable(table: pl.DataFrame, notes: Notes) -> Array:
-    bid, ask = _best_price("bid"), _best_price("ask")
-    faults = {
-        "with an empty book": bid.is_null() & ask.is_null(),
-        "in an auction or outside trading hours": pl.col("closed")
-        if "closed" in table
-        else pl.repeat(False, pl.len()),
-        "with a crossed or locked book": bid >= ask,
-        "with half of a best quote missing": _half_missing("bid") | _half_missing("ask"),
-    }
-    usable = np.ones(len(table), dtype=bool)
-    for reason, fault in faults.items():
-        found = table.select(fault.fill_null(False)).to_series().to_numpy() & usable
-        notes.count(reason, int(found.sum()))
-        usable &= ~found
-    return np.arange(len(table), dtype=np.int32)[usable]
-
-
-def _in_order(table: pl.DataFrame, rows: Array) -> Array:
-    """By symbol and time. Rows of one time go by the day's turnover so far, and then as they came."""
-    for key in ("total_amount", "timestamp", "symbol"):
-        if key in table:
-            values = table[key].to_physical().to_numpy()[rows]
-            if not (values[1:] >= values[:-1]).all():
-                rows = rows[np.argsort(values, kind="stable")]
-    return rows
-
-
-def _duplicates(table: pl.DataFrame, rows: Array, times: Array, owners: Array) -> Array:
-    """The positions in `rows` of those that a later one repeats exactly."""
-    repeated = (times[1:] == times[:-1]) & (owners[1:] == owners[:-1])
-    tied = np.flatnonzero(np.append(repeated, False) | np.append(False, repeated))
-    if not len(tied):
-        return tied
-    distinct = table[rows[tied]].select(pl.struct(pl.exclude("file", "row")).is_last_distinct())
-    return tied[~distinct.to_series().to_numpy()]
 
 
 def _are_running_totals(values: Array, times: Array, same_symbol: Array) -> bool | None:

@@ -58,7 +58,7 @@ class Market:
     days: Array  # (steps,) datetime64[D], the trading day, never decreasing
     starts: Array  # (steps,) bool, the first step of an unbroken stretch
     present: Array  # (steps, symbols) bool
-    suspect: Array  # (steps, symbols) bool, the return into this step looks like an unadjusted split
+    suspect: Array  # (steps, symbols) bool, the return into this step is unknown, and masked
     fields: Mapping[str, Array]
     notes: Mapping[str, Any] = field(default_factory=dict)  # what was read and set aside, as plain JSON
     carried: Array | None = None  # (steps, symbols) bool, a silent symbol's earlier book is shown again
@@ -183,6 +183,14 @@ class Market:
             table["trading_day"] = pl.Series(self.days[step])
         if self.carried is not None and self.carried.any():
             table["carried"] = pl.Series(self.carried[step, column])
+        if jumps := self.notes.get("jumps"):
+            confirmed = np.zeros_like(self.present)
+            for jump in jumps:
+                if jump["symbol"] in self.symbols:
+                    confirmed[
+                        self.times == np.datetime64(jump["date"]), self.symbols.index(jump["symbol"])
+                    ] = True
+            table["confirmed"] = pl.Series(confirmed[step, column])
         if self.members is not None:
             table["in_universe"] = pl.Series(self.members[step, column])
         rows = pl.DataFrame(table)

@@ -1,7 +1,27 @@
 """The account of what was read, changed and set aside."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from fractions import Fraction
+from typing import TypedDict
+
+MOST_LISTED = 100  # of the rows set aside for one reason; the rest are only counted
+
+# `date` has the time of day too, unless the bars are daily.
+Jump = TypedDict("Jump", {"symbol": str, "date": str, "return": float})
+
+
+class Split(TypedDict):
+    symbol: str
+    date: str
+    ratio: float  # how many shares one has become
+
+
+class BadRow(TypedDict):
+    symbol: str
+    date: str
+    reason: str
+    file: str
+    row: int
 
 
 @dataclass
@@ -14,11 +34,22 @@ class Notes:
     set_aside: dict[str, int] = field(default_factory=dict)
     adjustments: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    suspects: list[dict[str, Any]] = field(default_factory=list)
+    bad_rows: list[BadRow] = field(default_factory=list)
+    splits: list[Split] = field(default_factory=list)  # that only a gap shows
+    jumps: list[Jump] = field(default_factory=list)  # implausible, but confirmed
+    suspects: list[Jump] = field(default_factory=list)  # masked returns
 
     def count(self, reason: str, rows: int) -> None:
         if rows:
             self.set_aside[reason] = self.set_aside.get(reason, 0) + rows
+
+    def list_row(self, symbol: str, date: str, reason: str, file: int, row: int) -> None:
+        self.bad_rows.append(BadRow(symbol=symbol, date=date, reason=reason, file=self.files[file], row=row))
+
+    def jump(self, symbol: str, date: str, change: float, *, confirmed: bool, masked: bool) -> None:
+        for belongs, jumps in ((confirmed, self.jumps), (masked, self.suspects)):
+            if belongs:
+                jumps.append({"symbol": symbol, "date": date, "return": change})
 
     def tell(self, sentence: str) -> None:
         if sentence not in self.adjustments:
@@ -31,3 +62,20 @@ class Notes:
         """The input, named briefly enough for a message."""
         others = len(self.files) - 1
         return f"{self.files[0]} and {others} more" if others else self.files[0]
+
+
+def split_found(symbol: str, date: str, ratio: float) -> str:
+    shares = Fraction(float(ratio)).limit_denominator(1000)
+    split = f"{shares.numerator}-for-{shares.denominator}"
+    return f"{symbol} was adjusted for a {split} split on {date}, which its gap shows."
+
+
+def masked_return(symbol: str, date: str) -> str:
+    return f"The return of {symbol} into {date} is masked: it spans a long hole or a change of scale."
+
+
+def other_volume_unit(symbol: str, date: str) -> str:
+    return (
+        f"The volume of {symbol} seems to have changed its unit, as from lots to shares, "
+        f"in the five days to {date}. If so, give all of it in one unit."
+    )

@@ -5,7 +5,7 @@ import polars as pl
 from tapecast.errors import InputError
 from tapecast.market.market import Kind
 from tapecast.market.notes import Notes
-from tapecast.market.readers.columns import Layout, find_layout
+from tapecast.market.readers.columns import FLAGS, Layout, find_layout
 from tapecast.market.readers.numbers import parse_numbers
 from tapecast.market.readers.raw import Hints, Raw
 from tapecast.market.readers.stamps import time_columns
@@ -28,7 +28,7 @@ def canonical_rows(raw: Raw, hints: Hints, notes: Notes) -> tuple[Kind, pl.DataF
         **time_columns(raw, layout, times, symbols, hints),
         **{ours: numbers[theirs] for ours, theirs in fields.items() if theirs in numbers},
     }
-    for flag in fields.keys() & {"carried", "suspended", "traded"}:
+    for flag in fields.keys() & FLAGS:
         words = raw.frame[fields[flag]].cast(pl.String).str.strip_chars().str.to_lowercase()
         if flag == "traded":
             table["suspended"] = words.str.contains(r"^(0|0\.0|false)$|^停牌")

@@ -22,6 +22,7 @@ _SHARED = {
     "open": "open openprice openpx 开盘 开盘价 今开 今开盘 o",
     "prev_close": "prevclose preclose previousclose precloseprice preclosepx prevcloseprice lastclose "
     "前收盘 前收盘价 昨收 昨收盘 昨收价",
+    "confirmed": "confirmed",
 }
 _CLOSES = "close closeprice closepx closelast 收盘 收盘价"
 _OWN = {
@@ -34,7 +35,6 @@ _OWN = {
         "change": "涨跌额",
         "adj_close": "adjclose adjustedclose closeadj adjusted",
         "adj_factor": "adjfactor 复权因子",
-        "factor": "factor",
         "traded": "tradestatus",
         "suspended": "paused suspended issuspended suspendflag",
     },
@@ -53,7 +53,8 @@ _ALIASES = {
 }
 _KNOWN = {name for fields in _ALIASES.values() for names in fields.values() for name in names}
 _INDEX_NAMES = ("", "index", "unnamed0", "indexlevel0")
-_TEXT_FIELDS = ("timestamp", "date", "symbol", "trading_day", "venue", "carried", "traded", "suspended")
+FLAGS = ("carried", "confirmed", "traded", "suspended")
+_TEXT_FIELDS = ("timestamp", "date", "symbol", "trading_day", "venue", *FLAGS)
 
 _LEVEL = re.compile(
     r"(?:best|(?:l|level)(?P<before>\d+))?"

@@ -1,0 +1,189 @@
+"""Apply the rules for bars to a whole table, and keep the account of what they did."""
+
+import numpy as np
+import polars as pl
+
+from tapecast.errors import InputError
+from tapecast.market.cleaning.bars import judge_bars, supersedes
+from tapecast.market.cleaning.faults import REASONS, Fault
+from tapecast.market.cleaning.mixtures import check_one_level, earliest_rows
+from tapecast.market.cleaning.records import BAR_INPUTS, BAR_STATE, HIGH, LOW, Evidence
+from tapecast.market.cleaning.subtraction import adjusted_by_subtraction
+from tapecast.market.market import BAR_FIELDS, Array, Clock
+from tapecast.market.notes import MOST_LISTED, Notes, other_volume_unit
+
+PRICES = BAR_FIELDS[:4]
+_KEY = ("symbol", "timestamp")
+_SUBTRACTED = "adjusted by subtracting dividends"
+
+
+def clean_bars(bars: pl.DataFrame, symbols: list[str], clock: Clock, notes: Notes) -> pl.DataFrame:
+    """The bars that are kept, adjusted, with a column `suspect`. They come in order of symbol and time."""
+    bars = bars.with_columns(pl.lit(None, pl.Float64).alias(name) for name in PRICES if name not in bars)
+    if "change" in bars:
+        implied = pl.col("close") - pl.col("change")
+        bars = bars.with_columns(prev_close=pl.coalesce(pl.col("^prev_close$"), implied))
+    _check_columns(bars, notes)
+    bars = _set_aside(bars, pl.col("close").is_null(), "without prices", notes)
+    bars = _one_per_time(bars, symbols, clock, notes)
+    for rows in earliest_rows(owners := bars["symbol"].to_numpy()):
+        low, high = _known_prices(bars[rows], "low", "high").to_numpy().T
+        check_one_level(low, high, symbols[owners[rows.start]], notes.source())
+    if clock.daily:
+        bars = _set_aside(bars, _distorted(bars, symbols, notes), _SUBTRACTED, notes)
+
+    values, states = _values(bars), np.zeros(len(symbols), BAR_STATE)
+    times = bars["timestamp"].dt.epoch("ms").to_numpy()
+    verdicts = judge_bars(states, bars["symbol"].to_numpy(), times, values, daily=clock.daily)
+    _record(bars, verdicts, symbols, clock, notes)
+    kept = verdicts["fault"] == Fault.NONE
+    if not (values[HIGH] > values[LOW])[kept].any():
+        notes.tell("The data has closes alone, so each bar's open, high and low are its close.")
+
+    # The latest bar stays as quoted.
+    owners = bars["symbol"].to_numpy()
+    with np.errstate(invalid="ignore"):
+        price, volume = (verdicts[name] / states[name][owners] for name in ("price_scale", "volume_scale"))
+    bars = bars.with_columns(
+        *(pl.Series(name, values[place] * price) for place, name in enumerate(PRICES)),
+        pl.col("^volume$") * pl.Series(volume),
+        suspect=pl.Series(verdicts["masked"]),
+    )
+    return _some_left(bars if kept.all() else bars.filter(kept), notes)
+
+
+def _values(bars: pl.DataFrame) -> Array:
+    values = np.zeros((len(BAR_INPUTS), len(bars)))
+    for place, name in enumerate(BAR_INPUTS):
+        if name in bars:
+            values[place] = bars[name].cast(pl.Float64).fill_null(0).to_numpy()
+            values[place, ~np.isfinite(values[place])] = 0
+    return values
+
+
+def _known_prices(bars: pl.DataFrame, *names: str) -> pl.DataFrame:
+    return bars.select(pl.when(pl.col(name) != 0).then(name).otherwise("close") for name in names)
+
+
+def _check_columns(bars: pl.DataFrame, notes: Notes) -> None:
+    """If a file's earliest bars are mostly impossible, its columns are not what their names say."""
+    first = bars.filter(pl.col("low") > 0, pl.col("timestamp").rank("dense").over("file") <= 20)
+    prices = [pl.when(pl.col(name) != 0).then(name) for name in PRICES]
+    outside = (pl.max_horizontal(prices) > pl.col("high") * 1.001) | (
+        pl.min_horizontal(prices) < pl.col("low") * 0.999
+    )
+    wrong = first.filter(outside.mean().over("file") > 0.5, outside)
+    if len(wrong) > 2:
+        raise InputError(
+            f"{_described(wrong, 0, notes)} has its open or close outside its high and low, as most bars do. "
+            "Check which column is which, and name them with --column NAME=THEIRS."
+        )
+
+
+def _set_aside(bars: pl.DataFrame, fault: pl.Expr | pl.Series, reason: str, notes: Notes) -> pl.DataFrame:
+    kept = bars.filter(~fault)
+    notes.count(reason, len(bars) - len(kept))
+    return _some_left(kept, notes)
+
+
+def _some_left(bars: pl.DataFrame, notes: Notes) -> pl.DataFrame:
+    if bars.is_empty():
+        advice = notes.warnings[-1] if notes.warnings else "Check the price columns, or export it again."
+        raise InputError(f"{notes.source()}: every row was set aside ({notes.reasons()}). {advice}")
+    return bars
+
+
+def _one_per_time(bars: pl.DataFrame, symbols: list[str], clock: Clock, notes: Notes) -> pl.DataFrame:
+    """Of a symbol's bars for one time, the one with the most volume must account for the others."""
+    again = pl.all_horizontal(pl.col(_KEY) == pl.col(_KEY).shift()).fill_null(False)
+    tied = bars.with_row_index("place").filter(again | again.shift(-1, fill_value=False))
+    if tied.is_empty():
+        return bars
+    most = pl.col("volume").fill_null(0).arg_max() if "volume" in bars else 0
+    places = tied["place"].to_numpy()
+    winners = tied.select(pl.col("place").get(most).over(_KEY)).to_series().to_numpy()
+    places, winners = places[places != winners], winners[places != winners]
+    losing, winning = _values(bars[places]), _values(bars[winners])
+    same = (losing == winning)[: len(BAR_FIELDS)].all(0)
+    if len(clashes := np.flatnonzero(~same & ~supersedes(winning, losing))):
+        first, second = sorted((int(places[clashes[0]]), int(winners[clashes[0]])))
+        mend = "pass --column symbol=THEIRS"
+        if bars["file"][first] != bars["file"][second]:
+            mend = f"name each file for its stock, as in 0005.HK.csv, or {mend}"
+        symbol, when = _whose(bars, first, symbols, clock)
+        raise InputError(
+            f"Two different bars for {symbol} on {when}: {_described(bars, first, notes)} and "
+            f"{_described(bars, second, notes)}. Remove one or, for two stocks, {mend}."
+        )
+    notes.count("exact duplicates", int(same.sum()))
+    notes.count(reason := "beside a fuller bar for the same time", int((~same).sum()))
+    _list(bars, places[~same], reason, symbols, clock, notes)
+    return bars.filter(np.bincount(places, minlength=len(bars)) == 0)
+
+
+def _distorted(bars: pl.DataFrame, symbols: list[str], notes: Notes) -> pl.Series:
+    """A canonical table has been through this already, or is its owner's work, so it is only warned of."""
+    traded = (bars["close"] != 0) & ~bars.get_column("suspended", default=pl.Series([False])).fill_null(False)
+    judged = bars.filter(traded)
+    noticed, unusable = np.zeros((2, len(bars)), bool)
+    noticed[traded], unusable[traded] = adjusted_by_subtraction(
+        judged.with_columns(_known_prices(judged, *PRICES))
+    )
+    unusable &= ~bars["canonical"].to_numpy()
+    lost = pl.col("timestamp").dt.date().filter(pl.col("unusable"))
+    spans = (
+        bars.with_columns(unusable=unusable)
+        .filter(noticed | unusable)
+        .group_by("symbol", maintain_order=True)
+        .agg(first=lost.min(), last=lost.max())
+    )
+    for symbol, first, last in spans.iter_rows():
+        notes.warnings.append(
+            f"{symbols[symbol]} was {_SUBTRACTED}, which inflates its returns. "
+            + (f"Bars from {first} to {last} were set aside. " if first else "")
+            + "Export prices adjusted by ratio instead, or unadjusted with a previous close or a factor."
+        )
+    return pl.Series(unusable)
+
+
+def _record(bars: pl.DataFrame, verdicts: Array, symbols: list[str], clock: Clock, notes: Notes) -> None:
+    for fault, reason in REASONS.items():
+        places = np.flatnonzero(verdicts["fault"] == fault)
+        notes.count(reason, len(places))
+        if fault != Fault.SUSPENDED:
+            _list(bars, places, reason, symbols, clock, notes)
+    for evidence in (Evidence.ADJUSTED_CLOSE, Evidence.PREVIOUS_CLOSE, Evidence.ADJUSTMENT_FACTOR):
+        if days := np.count_nonzero(verdicts["evidence"] == evidence):
+            name = evidence.name.lower().replace("_", " ")
+            notes.tell(f"Prices were adjusted for splits and dividends on {days:,} days, by the {name}.")
+
+    is_split = verdicts["evidence"] == Evidence.GAP
+    for place in np.flatnonzero(
+        is_split | verdicts["confirmed"] | verdicts["masked"] | verdicts["new_volume_unit"]
+    ):
+        verdict, (symbol, date) = verdicts[place], _whose(bars, int(place), symbols, clock)
+        if is_split[place]:
+            notes.splits.append({"symbol": symbol, "date": date, "ratio": round(float(verdict["split"]), 4)})
+        notes.jump(
+            symbol, date, float(verdict["change"]), confirmed=verdict["confirmed"], masked=verdict["masked"]
+        )
+        if verdict["new_volume_unit"]:
+            notes.warnings.append(other_volume_unit(symbol, date))
+
+
+def _list(
+    bars: pl.DataFrame, places: Array, reason: str, symbols: list[str], clock: Clock, notes: Notes
+) -> None:
+    for place in places[:MOST_LISTED].tolist():
+        notes.list_row(*_whose(bars, place, symbols, clock), reason, bars["file"][place], bars["row"][place])
+
+
+def _whose(bars: pl.DataFrame, place: int, symbols: list[str], clock: Clock) -> tuple[str, str]:
+    time = bars["timestamp"][place]
+    return symbols[bars["symbol"][place]], str(time.date() if clock.daily else time)
+
+
+def _described(bars: pl.DataFrame, place: int, notes: Notes) -> str:
+    bar = bars.row(place, named=True)
+    values = ", ".join(f"{name} {bar[name]:.10g}" for name in BAR_FIELDS if bar.get(name) is not None)
+    return f"{notes.files[bar['file']]}, row {bar['row']} ({values})"

@@ -1,0 +1,115 @@
+"""Apply the rules for order books to whole tables, and keep the account of what they did."""
+
+import numpy as np
+import polars as pl
+
+from tapecast.errors import InputError
+from tapecast.market.cleaning.faults import REASONS, Fault
+from tapecast.market.cleaning.mixtures import check_one_level, earliest_rows
+from tapecast.market.cleaning.quotes import MASKED_JUMP, QUOTE_STATE, judge_quotes, may_be_trade
+from tapecast.market.clock import step_times
+from tapecast.market.market import Array, Clock
+from tapecast.market.notes import MOST_LISTED, Notes
+
+
+class QuoteJudge:
+    """Takes consecutive tables, whose symbols are positions in `symbols`, and remembers across them."""
+
+    def __init__(self, symbols: list[str], notes: Notes) -> None:
+        self._symbols, self._notes = symbols, notes
+        self._states = np.zeros(len(symbols), QUOTE_STATE)
+        self._venues: list[pl.DataFrame] = []
+        self._jumps: list[tuple[int, int, float, bool]] = []  # time, symbol, return and whether it is masked
+        self._bad_rows: list[tuple[int, int, int, int]] = []  # time, symbol, file and row
+
+    def usable(self, table: pl.DataFrame) -> Array:
+        """The numbers of the rows that are kept, by symbol and time."""
+        if "venue" in table:
+            self._venues = [pl.concat([*self._venues, table.select("symbol", "venue")]).unique()]
+            _check_one_venue(self._venues[0], self._symbols, self._notes)
+        rows, is_new = _in_order(table, np.arange(len(table), dtype=np.int32)), self._states["rows"] == 0
+        verdicts, changes = judge_quotes(self._states, table, rows)
+        priced = rows[(verdicts <= 0) | (verdicts == Fault.IMPLAUSIBLE)]
+        for part in earliest_rows(owners := table["symbol"].to_numpy()[priced]):
+            if is_new[symbol := owners[part.start]]:
+                bids, asks = table["bid_price_1", "ask_price_1"][priced[part]].to_numpy().T
+                check_one_level(bids, asks, self._symbols[symbol], self._notes.source())
+        if not verdicts.any():
+            return rows
+
+        for fault, reason in REASONS.items():
+            self._notes.count(reason, int(np.count_nonzero(verdicts == fault)))
+        known = table.select(pl.col("timestamp").to_physical(), "symbol", "file", "row")
+        implausible = known[rows[verdicts == Fault.IMPLAUSIBLE]]
+        self._bad_rows += implausible.sort(pl.all()).head(MOST_LISTED - len(self._bad_rows)).rows()
+        for place in np.flatnonzero(verdicts < 0):
+            time, symbol, *_ = known.row(int(rows[place]))
+            self._jumps.append((time, symbol, float(changes[place]), verdicts[place] == MASKED_JUMP))
+        return rows[verdicts <= 0]
+
+    def masked(self, steps: Array, symbols: Array, clock: Clock) -> Array:
+        """Where the last table's masked jumps lie among these steps and symbols. Notes all its jumps."""
+        masked = np.zeros((len(steps), len(symbols)), bool)
+        for time, symbol, change, is_masked in sorted(self._jumps):
+            step = step_times(np.array(-(-time // 1000)), clock)
+            masked[steps == step, symbols == symbol] |= is_masked
+            self._notes.jump(
+                self._symbols[symbol], _date(1000 * step), change, confirmed=True, masked=is_masked
+            )
+        self._jumps = []
+        return masked
+
+    def finish(self) -> None:
+        for time, symbol, file, row in self._bad_rows:
+            self._notes.list_row(self._symbols[symbol], _date(time), REASONS[Fault.IMPLAUSIBLE], file, row)
+
+
+def duplicates(table: pl.DataFrame, rows: Array, times: Array, owners: Array, clock: Clock) -> Array:
+    """The positions in `rows` of those that a later one repeats exactly, look-alike trades apart."""
+    repeated = (times[1:] == times[:-1]) & (owners[1:] == owners[:-1])
+    tied = np.flatnonzero(np.append(repeated, False) | np.append(False, repeated))
+    if not len(tied):
+        return tied
+    rivals, book = table[rows[tied]], pl.struct(pl.exclude("file", "row"))
+    if "amount" in table:
+        # The second of two look-alike trades differs from the first by its place in their run.
+        follows = np.append(False, np.diff(rows[tied]) == 1)
+        follows &= may_be_trade(times[tied], rivals["amount"].to_numpy(), clock)
+        follows &= (
+            rivals.select((book == book.shift()) & (pl.col("file").diff() == 0))
+            .to_series()
+            .fill_null(False)
+            .to_numpy()
+        )
+        place = np.arange(len(tied))
+        rivals = rivals.with_columns(in_run=place - np.maximum.accumulate(np.where(follows, 0, place)))
+    return tied[~rivals.select(book.is_last_distinct()).to_series().to_numpy()]
+
+
+def _date(time_us: int | Array) -> str:
+    return str(np.datetime64(int(time_us), "us").item())
+
+
+def _check_one_venue(table: pl.DataFrame, symbols: list[str], notes: Notes) -> None:
+    venues = (
+        table.select("symbol", "venue")
+        .drop_nulls()
+        .group_by("symbol")
+        .agg(pl.col("venue").unique().cast(pl.String).sort())
+    )
+    for symbol, names in venues.sort("symbol").iter_rows():
+        if len(names) > 1:
+            raise InputError(
+                f"{notes.source()} has books of {symbols[symbol]} from several venues "
+                f"({', '.join(names[:5])}), and they are not one book. Keep the rows of one venue."
+            )
+
+
+def _in_order(table: pl.DataFrame, rows: Array) -> Array:
+    """By symbol and time. Rows of one time go by the day's turnover so far, and then as they came."""
+    for key in ("total_amount", "timestamp", "symbol"):
+        if key in table:
+            values = table[key].to_physical().to_numpy()[rows]
+            if not (values[1:] >= values[:-1]).all():
+                rows = rows[np.argsort(values, kind="stable")]
+    return rows

@@ -1,0 +1,154 @@
+"""How many shares one share has become overnight: as the data states it, or as a gap shows it.
+
+A dividend counts as a small split. Ratios here are logarithms, so that 0 means none.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tapecast.jit import kernel
+from tapecast.market.cleaning.faults import SETTLED_ROWS
+from tapecast.market.cleaning.records import (
+    ADJ_CLOSE,
+    ADJ_FACTOR,
+    CLOSE,
+    HIGH,
+    LOW,
+    OPEN,
+    PREV_CLOSE,
+    VOLUME,
+    Evidence,
+)
+from tapecast.market.market import Array
+
+# In data that is adjusted already, a previous close differs from the close before it by rounding.
+ROUNDING = 0.0005
+# Real gaps are often as large as a split below this ratio, so the data's word that there was none holds.
+SMALL_SPLIT = math.log(1.45)
+
+# By how many signs of an ordinary day there are, of its range and its volume, the ratios that a gap may show.
+_WHOLE = [2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100, 1000]
+_EITHER_WAY = [*_WHOLE, *(1 / ratio for ratio in _WHOLE)]
+_USUAL_RATIOS = tuple(
+    np.log([*_EITHER_WAY, *others])
+    for others in ([], [1.5], [1.2, 1.25, 1.3, 4 / 3, 1.4, 1.5, 1.6, 1.8, 2.5])
+)
+_PRICE_LIMITS = (0.8, 0.7)  # those that lie near a usual ratio
+# Against the usual. A crash as deep as a large split brings far more turnover than a small one does.
+_ORDINARY_RANGE, _ORDINARY_TURNOVER, _TURNOVER_IF_LARGE = 3.5, math.log(2.2), math.log(3)
+_LARGE = 0.15  # a ratio that no ordinary gap hides
+_DAYS_OF_DOUBT = 3
+
+
+@kernel
+def stated_split(bar: Array, state: Any, overnight: bool) -> tuple[float, int]:
+    """The ratio by the first evidence that the bar has and its prices bear out, and that evidence."""
+    gap = math.log(bar[OPEN] / state.close)
+    if bar[ADJ_CLOSE] > 0 and state.adj_ratio:
+        ratio = math.log(bar[ADJ_CLOSE] / bar[CLOSE] / state.adj_ratio)
+        if not _opens_gap(ratio, gap):
+            return ratio, Evidence.ADJUSTED_CLOSE.value
+    if not overnight:
+        return 0.0, Evidence.NONE.value
+
+    by_close, by_factor = _by_previous_close(bar, state), _by_factor(bar, state)
+    # A dividend cannot fall on every day. Such a column is on another scale than the prices, or is no factor.
+    believed = abs(gap + by_close) < abs(gap) if state.rows == 1 else not state.doubt
+    if abs(by_close) > ROUNDING and _holds(by_close, gap, believed):
+        return by_close, Evidence.PREVIOUS_CLOSE.value
+    agrees = abs(by_close) <= ROUNDING
+    if abs(by_factor) > 0:
+        # Vendors give the factor beside adjusted prices too. Gaps tell, and an agreeing previous close does.
+        support = state.factor_support + gap**2 - (gap + by_factor) ** 2
+        believed = support > (state.usual_range / 2) ** 2 * (1 if agrees else -1) and not state.factor_doubt
+        if _holds(by_factor, gap, believed and abs(by_factor) < _LARGE):
+            return by_factor, Evidence.ADJUSTMENT_FACTOR.value
+    if agrees:
+        return 0.0, Evidence.PREVIOUS_CLOSE.value
+    return 0.0, Evidence.ADJUSTMENT_FACTOR.value if by_factor == 0 else Evidence.NONE.value
+
+
+@kernel
+def remember_statements(bar: Array, state: Any, overnight: bool) -> None:
+    """Call this for a bar that is kept, while the state still holds the close before it."""
+    if overnight and state.rows:
+        by_close, by_factor = _by_previous_close(bar, state), _by_factor(bar, state)
+        state.doubt = _DAYS_OF_DOUBT if abs(by_close) > ROUNDING else max(state.doubt - 1, 0)
+        state.factor_doubt = _DAYS_OF_DOUBT if abs(by_factor) > ROUNDING else max(state.factor_doubt - 1, 0)
+        if abs(by_factor) > 0:
+            gap = math.log(bar[OPEN] / state.close)
+            state.factor_support += gap**2 - (gap + by_factor) ** 2
+    if bar[ADJ_CLOSE] > 0:
+        state.adj_ratio = bar[ADJ_CLOSE] / bar[CLOSE]
+    if bar[ADJ_FACTOR] > 0 and (overnight or not state.rows):
+        state.adj_factor = bar[ADJ_FACTOR]
+    state.lost_day = False
+
+
+@kernel
+def apparent_split(bar: Array, before: float, state: Any) -> float:
+    """The usual ratio that explains a gap from `before`, if the day is otherwise ordinary."""
+    gap = math.log(bar[OPEN] / before)
+    if abs(gap) < max(_LARGE, 4 * state.usual_range, 8 * state.usual_gap, 2 * state.move):
+        return 0.0
+    span, volume = math.log(bar[HIGH] / bar[LOW]), relative_volume(bar, state)
+    settled = state.days >= SETTLED_ROWS
+    if span > abs(gap) / 2 or (settled and span > _ORDINARY_RANGE * max(state.usual_range, state.usual_gap)):
+        return 0.0
+
+    signs = int(span > 0) + int(not math.isnan(volume)) if settled and not _at_limit(bar, before) else 0
+    ratios = _USUAL_RATIOS[signs]
+    ratio = float(ratios[np.argmin(np.abs(ratios + gap))])
+    if abs(gap + ratio) > 0.01 + 2 * state.usual_gap + 0.02 * abs(gap):
+        return 0.0
+    # Some vendors adjust the volume and not the prices, so after a reverse split it need not have fallen.
+    turnover = volume - max(ratio, 0)
+    return (
+        0.0
+        if turnover > (_TURNOVER_IF_LARGE if abs(ratio) > math.log(1.9) else _ORDINARY_TURNOVER)
+        else ratio
+    )
+
+
+@kernel
+def relative_volume(bar: Array, state: Any) -> float:
+    """The logarithm of the volume over the usual one; NaN if either is unknown."""
+    return (
+        float(math.log(bar[VOLUME]) - state.usual_log_volume)
+        if bar[VOLUME] > 0 and state.volume_days
+        else np.nan
+    )
+
+
+@kernel
+def _at_limit(bar: Array, before: float) -> bool:
+    """Whether the day opened or closed at its low, and that is a daily price limit."""
+    distance = min(abs(bar[LOW] / before - _PRICE_LIMITS[0]), abs(bar[LOW] / before - _PRICE_LIMITS[1]))
+    return bool(min(bar[OPEN], bar[CLOSE]) == bar[LOW] and distance < 0.004)
+
+
+@kernel
+def _by_previous_close(bar: Array, state: Any) -> float:
+    return math.log(state.close / bar[PREV_CLOSE]) if bar[PREV_CLOSE] > 0 and not state.lost_day else np.nan
+
+
+@kernel
+def _by_factor(bar: Array, state: Any) -> float:
+    return (
+        math.log(bar[ADJ_FACTOR] / state.adj_factor) if bar[ADJ_FACTOR] > 0 and state.adj_factor else np.nan
+    )
+
+
+@kernel
+def _holds(ratio: float, gap: float, believed: bool) -> bool:
+    """A ratio that is believed must not open a gap. Any other must be large, and close most of one."""
+    return (
+        not _opens_gap(ratio, gap) if believed else abs(ratio) >= _LARGE and abs(gap + ratio) < abs(gap) / 2
+    )
+
+
+@kernel
+def _opens_gap(ratio: float, gap: float) -> bool:
+    return abs(gap + ratio) > abs(gap) + _LARGE

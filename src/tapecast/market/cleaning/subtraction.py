@@ -1,0 +1,61 @@
+"""Find daily bars whose vendor subtracted dividends from prices, which inflates their returns."""
+
+import numpy as np
+import polars as pl
+
+from tapecast.market.market import Array
+
+_BLOCK = 60
+_LAGS = (2, 4, 6, 8, 10)
+_CLEAN, _DISTORTED, _SEVERE = 1.03, 1.08, 1.25
+
+
+def adjusted_by_subtraction(bars: pl.DataFrame) -> tuple[Array, Array]:
+    """Which daily bars show that dividends were subtracted from prices, and which are unusable for it.
+
+    A symbol's bars are judged in blocks. A verdict holds from the next block on, until another overturns it;
+    only the first block is judged by itself. It takes more to open a hole than to start late.
+    """
+    if bars.is_empty():
+        return np.zeros(0, bool), np.zeros(0, bool)
+    place = bars.select(pl.int_range(pl.len()).over("symbol")).to_series().to_numpy()
+    ends = np.flatnonzero(place % _BLOCK == _BLOCK - 1)
+    typical = bars.select(pl.mean_horizontal("open", "high", "low", "close")).to_series().to_numpy()
+    paid = np.full(len(bars), np.nan)
+    if "amount" in bars and "volume" in bars:
+        paid = (bars["amount"] / bars["volume"]).to_numpy()
+    inflation = np.full(len(bars), np.nan)
+    for batch in np.array_split(ends, len(ends) // 4096 + 1):
+        rows = batch[:, None] + np.arange(1 - _BLOCK, 1)
+        inflation[batch] = _inflation(typical[rows], paid[rows])
+
+    verdicts = np.roll(np.where(inflation > _SEVERE, 1, np.where(inflation <= _CLEAN, 0, np.nan)), 1)
+    verdicts[place == 0] = 0
+    firsts = ends[place[ends] < _BLOCK]
+    verdicts[firsts + 1 - _BLOCK] = inflation[firsts] > _DISTORTED
+    return inflation > _DISTORTED, pl.Series(verdicts, nan_to_null=True).forward_fill().to_numpy() == 1
+
+
+def _inflation(typical: Array, paid: Array) -> Array:
+    """For each block, how many times the true returns its returns are; NaN where it cannot tell.
+
+    Turnover over volume is the average price paid, which no vendor adjusts. Prices adjusted by ratio move in
+    proportion to it, and those adjusted by subtraction move more. Quantiles pass over ex-dividend days.
+    """
+    with np.errstate(all="ignore"):
+        moves, true_moves = (
+            np.concatenate([logs[:, lag:] - logs[:, :-lag] for lag in _LAGS], axis=1)
+            for logs in (np.log(typical), np.log(paid))
+        )
+        size = np.nan_to_num(np.abs(moves) + np.abs(true_moves), posinf=0)
+        larger = np.argpartition(size, size.shape[1] // 2, axis=1)[:, size.shape[1] // 2 :]
+        ratios = np.take_along_axis(moves / true_moves, larger, axis=1)
+    ratios = np.sort(np.nan_to_num(ratios, posinf=0, neginf=0), axis=1)
+    low, median = ratios[:, ratios.shape[1] // 4], ratios[:, ratios.shape[1] // 2]
+    related = low > median / 2  # an index's turnover says nothing of its level
+    # Subtraction takes prices through zero. Prices that leap across it are merely wrong on one side.
+    smallest = np.where(typical > 0, typical, np.inf).min(axis=1)
+    through_zero = ((typical < 0).mean(axis=1) > 0.1) & (
+        np.isinf(smallest) | (smallest < -typical.min(axis=1))
+    )
+    return np.where(through_zero, np.inf, np.where(related, median, np.nan))
