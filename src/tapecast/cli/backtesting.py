@@ -125,7 +125,6 @@ def backtest(
     from tapecast.evaluation.run import Run
     from tapecast.market.durations import parse_horizon
     from tapecast.market.tables import write_table
-    from tapecast.report import write_report
 
     for option, file, suffixes in (
         ("--fills", fills, (".csv", ".parquet")),
@@ -150,6 +149,8 @@ def backtest(
             draft = drafts.enter_context(new_file(fills, overwrite=output.overwrite))
             write_table(result.fills, draft, overwrite=False)
         if report:
+            from tapecast.report import write_report
+
             write_report(loaded, report, traded=result, overwrite=output.overwrite)
 
     summary = result.summary

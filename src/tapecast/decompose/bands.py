@@ -2,8 +2,8 @@
 
 import numpy as np
 import pywt
+import scipy  # it loads `fft` on first use
 from numpy.typing import ArrayLike, NDArray
-from scipy import fft
 
 from tapecast.decompose.checks import checked_input
 from tapecast.errors import InputError
@@ -55,11 +55,11 @@ def fourier(windows: ArrayLike, modes: int = 3) -> NDArray[np.float64]:
     """
     array, modes = checked_input(windows, modes)
     length = array.shape[-1]
-    spectrum = fft.dct(array - array[..., :1])
+    spectrum = scipy.fft.dct(array - array[..., :1])
     share_of_nyquist = np.arange(length) / length
     out = np.empty((*array.shape[:-1], modes + 1, length))
     for mode in range(modes):
         in_band = (share_of_nyquist >= 0.5 ** (mode + 1)) & (share_of_nyquist < 0.5**mode)
-        out[..., mode, :] = fft.idct(spectrum * in_band)
+        out[..., mode, :] = scipy.fft.idct(spectrum * in_band)
     out[..., -1, :] = array - out[..., :-1, :].sum(axis=-2)
     return out

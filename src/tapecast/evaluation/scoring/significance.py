@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import stats
-from statsmodels.stats.sandwich_covariance import S_hac_simple
 
 from tapecast.evaluation.records import Comparison
 from tapecast.market.market import Array
@@ -46,6 +45,8 @@ class Evidence:
 
     def standard_error(self, horizon: int) -> tuple[float, int] | None:
         """With its degrees of freedom; None if the steps make too few nearly independent blocks."""
+        from statsmodels.stats.sandwich_covariance import S_hac_simple  # slow to import
+
         steps = int(np.count_nonzero(self.weight))
         lags = max(HORIZONS_PER_BLOCK * horizon, int(math.sqrt(steps) / 2))
         blocks = steps // lags
