@@ -25,16 +25,16 @@ import psutil
 from numpy.lib.stride_tricks import sliding_window_view
 from rich.console import Console
 from rich.table import Table
+from tapecast.live.engines import EngineName, engine_of
 
 from benchmarks.ceemdan import LENGTH, Row, at_least, figure, rust
 from tapecast import Forecaster, Market, read, simulate_bars, simulate_books
-from tapecast.live.engines import EngineName, engine_of
 from tapecast.live.export import export
 from tapecast.live.lines import serve
 from tapecast.live.stream import Stream
 from tapecast.market.market import Array
 from tapecast.models.registry import MODELS, settings_class
-from tapecast.models.torch.estimator import NetworkLearner
+from tapecast.models.torch.estimator import NetworkEstimator
 from tapecast.models.torch.onnx import example_arguments
 
 STOCKS = 10
@@ -77,13 +77,13 @@ def trained(name: str, market: Market) -> Forecaster:
 
 def affordable(name: str, market: Market) -> Market:
     """One stock of the books, for a model that runs a whole window for each."""
-    windowed = market.kind == "book" and MODELS[name].layout == "window"
+    windowed = market.kind == "book" and MODELS[name].estimator.windowed
     return market.select(market.symbols[:1]) if windowed else market
 
 
-def network_of(model: Forecaster) -> NetworkLearner | None:
-    learner = model.fitted.learners.get("")
-    return learner if isinstance(learner, NetworkLearner) else None
+def network_of(model: Forecaster) -> NetworkEstimator | None:
+    estimator = model.fitted.estimators.get("")
+    return estimator if isinstance(estimator, NetworkEstimator) else None
 
 
 def milliseconds(jobs: Iterable[Callable[[], object]]) -> Array:
@@ -172,7 +172,7 @@ def replay_difference(model: Forecaster, market: Market) -> Row:
     )
 
 
-def export_difference(model: Forecaster, network: NetworkLearner) -> float:
+def export_difference(model: Forecaster, network: NetworkEstimator) -> float:
     with tempfile.TemporaryDirectory() as folder:
         session = onnxruntime.InferenceSession(export(model.fitted, Path(folder) / "network.onnx")[0])
     arguments = example_arguments(network, STOCKS, 5)

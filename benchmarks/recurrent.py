@@ -11,10 +11,10 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 
-from tapecast.models.base import Shape
 from tapecast.models.registry import MODELS, resolve
 from tapecast.models.torch.devices import fixed_threads
 from tapecast.models.torch.networks import recurrent
+from tapecast.models.torch.shape import Shape
 
 REPEATS, STOCKS = 7, 14
 # The kind of data, and the columns that the network reads of it by default.

@@ -65,7 +65,7 @@ def test_poorer_data_is_pointed_out():
 def test_a_network_that_overflows_is_an_error():
     model = Forecaster("agkn", settings={"steps": 1, "members": 1}).fit(MARKET)
     with torch.no_grad():
-        model.fitted.learners[""].members[0].dense[0].weight.fill_(float("nan"))
+        model.fitted.estimators[""].members[0].dense[0].weight.fill_(float("nan"))
     with pytest.raises(InputError, match="overflowed"):
         model.predict(MARKET)
 

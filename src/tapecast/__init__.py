@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tapecast.forecaster import Forecaster
     from tapecast.market import Market, read
     from tapecast.market.simulator import simulate_bars, simulate_books
-    from tapecast.models.custom import register
+    from tapecast.models.registry import register
     from tapecast.report import write_report
 
 __all__ = [
@@ -45,7 +45,7 @@ _HOMES = {
     "backtest": "evaluation.backtest",
     "evaluate": "experiments.evaluate",
     "read": "market",
-    "register": "models.custom",
+    "register": "models.registry",
     "simulate_bars": "market.simulator",
     "simulate_books": "market.simulator",
     "study": "experiments.study",

@@ -14,22 +14,20 @@ from tapecast.features.books import LEVELS
 from tapecast.labels import (
     Horizon,
     ReturnLabel,
+    check_entry,
     check_reach,
     forecastable,
     horizon_steps,
+    tradable_entry,
 )
 from tapecast.live.export import export
 from tapecast.live.stream import Stream
-from tapecast.market import Clock, Market, read
-from tapecast.market.durations import format_duration
+from tapecast.market import Market, read
 from tapecast.market.market import Array, last_true
-from tapecast.models.registry import DEFAULT_MODEL, KIND_NAMES, find, resolve
-from tapecast.models.settings import FitSettings
-from tapecast.models.torch.devices import fixed_threads, torch_device
-from tapecast.models.torch.estimator import NetworkLearner
+from tapecast.models.registry import DEFAULT_MODEL, find, resolve
 from tapecast.pipeline import storage
-from tapecast.pipeline.fitting import fit
-from tapecast.pipeline.model import Fitted
+from tapecast.pipeline.fitting import FEWEST_STEPS, fit, fitted_featurizer
+from tapecast.pipeline.model import POOLED, FittedModel, ModelSpec
 from tapecast.pipeline.predictor import Predictor, first_step_needed
 
 _SETTLED_BARS = 60
@@ -42,6 +40,7 @@ class Forecaster:
 
     model: a name from `tapecast models`, or a variant such as `agkn/no-kernel`.
     horizon: steps, a duration, or several; by default 5 minutes for books and one bar for bars.
+    entry: bars only, the price at which the outcome starts: `close`, `next-open` or `next-close`.
     targets: forecast only these symbols; the others remain inputs.
     index: symbols that are inputs and never targets.
     recipe: `default`, or `paper` to train as the model's paper says.
@@ -54,6 +53,7 @@ class Forecaster:
         model: str = DEFAULT_MODEL,
         horizon: Horizon = None,
         *,
+        entry: str = "close",
         targets: Symbols = None,
         index: Symbols = None,
         recipe: str = "default",
@@ -64,21 +64,23 @@ class Forecaster:
     ) -> None:
         self.model, self.horizon, self.recipe, self.settings = model, horizon, recipe, dict(settings or {})
         self.targets, self.index = symbol_list(targets), symbol_list(index)
-        self.interval, self.seed, self.device = interval, seed, device
-        self._fitted: Fitted | None = None
+        self.interval, self.seed, self.device, self.entry = interval, seed, device, entry
+        self.importance: dict[str, float] = {}
+        self._fitted: FittedModel | None = None
 
     @property
-    def fitted(self) -> Fitted:
+    def fitted(self) -> FittedModel:
         if self._fitted is None:
             raise InputError(
                 "This Forecaster is not fitted yet. Call fit(market) or Forecaster.load(folder)."
             )
         return self._fitted
 
-    def check(self, market: Market) -> Fitted:
+    def check(self, market: Market) -> ModelSpec:
         """Refuse at once what `fit` would refuse, and return the model as it stands before any learning."""
-        settings = resolve(self.model, market.kind, self.recipe, self.settings)
-        torch_device(self.device)
+        model, settings = find(self.model)[0], resolve(self.model, market.kind, self.recipe, self.settings)
+        model.estimator.check_device(self.device)
+        check_entry(self.entry, market.kind)
         if not 0 < self.interval < 1:
             raise InputError(f"--interval is a share between 0 and 1, such as 0.8, not {self.interval}.")
         if self.seed < 0:
@@ -90,90 +92,122 @@ class Forecaster:
             )
         if set(market.symbols) <= set(self.index):
             raise InputError("The data holds nothing but the --market index. Add the stocks to forecast.")
-        horizons = horizon_steps(self.horizon, market)
-        check_reach(market, horizons[-1])
-        extra = getattr(settings, "extra_horizons", ()) if market.kind == "book" else ()
-        return Fitted(
-            self.model,
-            settings,
-            market.kind,
-            market.clock,
-            market.depth,
-            horizons,
-            tuple(sorted({*horizons, *extra})),
-            # A symbol that appears only later must leave no trace on the fit.
-            tuple(np.array(market.symbols)[market.present.any(0)].tolist()),
-            tuple(self.targets) or None,
-            tuple(self.index),
-            str(market.times[-1]),
-            _known_fields(market),
+        horizons, shared = horizon_steps(self.horizon, market), settings.shared
+        check_reach(market, ReturnLabel(horizons[-1], self.entry).reach)
+        # A symbol that appears or joins the universe only later must leave no trace on the fit.
+        seen = market.eligible.any(0) | (market.present.any(0) & np.isin(market.symbols, self.index))
+        if not seen.any():
+            raise InputError(f"No symbol is in the --universe from {market.days[0]} to {market.days[-1]}.")
+        extra = shared.extra_horizons if market.kind == "book" else ()
+        tradable = shared.tradable and market.kind == "bars" and self.entry == "close"
+        return ModelSpec(
+            name=self.model,
+            model=model,
+            settings=settings,
+            kind=market.kind,
+            clock=market.clock,
+            depth=market.depth,
+            horizons=horizons,
+            learned_horizons=tuple(sorted({*horizons, *extra})),
+            symbols=np.array(market.symbols)[seen].tolist(),
+            targets=tuple(self.targets) or None,
+            indices=tuple(self.index),
+            trained_to=str(market.times[-1]),
+            fields=_known_fields(market),
+            recipe=self.recipe,
+            interval=float(self.interval),
+            seed=int(self.seed),
+            entry=self.entry,
+            tradable_entry=_tradable_entry(market, seen, horizons[-1]) if tradable else None,
+            features=market.features if shared.features and model.reads_features else (),
+            universe=market.members is not None,
         )
 
-    def fit(self, data: Any) -> Self:
-        """Learn from all of a `Market`, or of anything that `tapecast.read` takes."""
-        market = as_market(data)
-        fitted = self.check(market)
-        if fitted.symbols != market.symbols:
-            market = market.select(fitted.symbols)
-        with fixed_threads(fitted.threads):
-            fit(fitted, market, self.interval, self.seed, torch_device(self.device))
-        self._fitted = fitted
+    def fit(self, data: Any, *, explain: bool = False, **reading: Any) -> Self:
+        """Learn from all of a `Market`, or of anything that `tapecast.read` takes, with its options.
+
+        With `explain`, `importance` then says how much each group of inputs matters on held-out days.
+        """
+        market = as_market(data, **reading)
+        spec = self.check(market)
+        if spec.symbols != market.symbols:
+            market = market.select(spec.symbols)
+        with spec.fixed_threads():
+            self._fitted, self.importance = fit(spec, market, self.device, explain=explain)
         return self
 
-    def predict(self, data: Any, *, all: bool = False) -> pl.DataFrame:
+    def predict(self, data: Any, *, all: bool = False, **reading: Any) -> pl.DataFrame:
         """The latest forecast per symbol and horizon, or with `all` every row's, with known outcomes."""
-        market = self._accepted(data)
-        wanted = forecastable(market) & self.fitted.is_target(market.symbols)
+        market = self._accepted(data, **reading)
+        wanted = forecastable(market) & self.fitted.spec.is_target(market.symbols)
         if not all:
             wanted &= np.arange(len(market))[:, None] == last_true(wanted)
         table = self.forecast_rows(market, wanted)
         if table.is_empty():
             raise InputError(self._why_no_forecast(market))
         return table.with_columns(
-            in_sample=pl.col("timestamp") <= datetime.fromisoformat(self.fitted.trained_to)
+            in_sample=pl.col("timestamp") <= datetime.fromisoformat(self.fitted.spec.trained_to)
         )
 
     def forecast_rows(self, market: Market, wanted: Array) -> pl.DataFrame:
         """The forecasts table for the rows that `wanted[step, symbol]` marks."""
-        fitted, steps = self.fitted, np.flatnonzero(wanted.any(1))
+        spec, steps = self.fitted.spec, np.flatnonzero(wanted.any(1))
         first, stop = (first_step_needed(market, steps[0]), int(steps[-1]) + 1) if len(steps) else (0, 1)
-        predictor, pieces = Predictor(fitted, market), list(market.steps(first, stop).pieces(20_000))
-        with fixed_threads(fitted.threads):
-            results = [
+        predictor, pieces = Predictor(self.fitted, market), list(market.steps(first, stop).pieces(20_000))
+        with spec.fixed_threads():
+            parts = [
                 predictor.advance(piece, wanted[first + at : first + at + len(piece)])
                 for at, piece in progress.track(pieces, f"Forecasting with {self.model}")
             ]
-        forecasts, half_widths = (np.concatenate(parts) for parts in zip(*results, strict=True))
-        return _table(
-            self.model, market.steps(first, stop + fitted.horizons[-1]), fitted, forecasts, half_widths
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return _table(spec, market.steps(first, stop + spec.longest.reach), columns)
+
+    def features(self, data: Any, **reading: Any) -> pl.DataFrame:
+        """The model's inputs: `symbol`, `timestamp` and a column for each. It need not be fitted."""
+        if self._fitted:
+            market = self._accepted(data, **reading)
+            featurizer = self._fitted.input_maker(market)
+            market = market.best_levels(self._fitted.spec.depth)
+        else:
+            market = as_market(data, **reading)
+            featurizer = fitted_featurizer(self.check(market), market)
+        steps, symbols = np.nonzero(market.present)
+        values = featurizer.run(market).values[steps, symbols]
+        return pl.DataFrame(
+            {"symbol": pl.Series(market.symbols).gather(symbols), "timestamp": market.times[steps]}
+            | dict(zip(featurizer.schema.names, values.T, strict=True))
         )
 
-    def cautions(self, data: Any) -> list[str]:
+    def cautions(self, data: Any, **reading: Any) -> list[str]:
         """The ways in which this data is poorer than the training data, which make forecasts poorer too."""
-        fitted, market = self.fitted, self._accepted(data)
-        if not isinstance(fitted.settings, FitSettings):
-            return []
-        notes = []
-        if market.depth < min(fitted.depth, LEVELS):
-            notes.append(f"The model learned from {fitted.depth} levels, and this book has {market.depth}.")
-        if lacking := sorted(set(fitted.fields) - set(_known_fields(market))):
-            notes.append(f"The model learned from {' and '.join(lacking)}, which this data lacks.")
+        spec, market, notes = self.fitted.spec, self._accepted(data, **reading), list[str]()
+        if not spec.model.estimator.learns:
+            return notes
+        if market.depth < min(spec.depth, LEVELS):
+            notes.append(f"The model learned from {spec.depth} levels, and this book has {market.depth}.")
+        unknown = [name for name in spec.features if np.isnan(market.extras[name][-1]).all()]
+        if lacking := sorted(set(spec.fields) - set(_known_fields(market))) + unknown:
+            notes.append(f"The model learned from {' and '.join(lacking)}, which the latest data lacks.")
         if market.kind == "bars" and len(market) < _SETTLED_BARS:
             notes.append(f"Inputs take {_SETTLED_BARS} bars to settle, and this data has {len(market)}.")
-        absent = [symbol for symbol in fitted.symbols if symbol not in market.symbols]
-        reads_others = fitted.settings.inputs == "market" or find(fitted.name)[0].layout == "panel"
-        if reads_others and (2 * len(absent) > len(fitted.symbols) or set(absent) & set(fitted.indices)):
+        if spec.universe and market.members is None:
+            notes.append(
+                "The model learned within a universe. With none given, every symbol counts as a member."
+            )
+        absent = [symbol for symbol in spec.symbols if symbol not in market.symbols]
+        many = not spec.universe and 2 * len(absent) > len(spec.symbols)
+        if spec.reads_others and (many or set(absent) & set(spec.indices)):
             listed = ", ".join(absent[:5]) + (f" and {len(absent) - 5:,} more" if len(absent) > 5 else "")
             notes.append(f"The model reads other symbols, and this data lacks {listed}.")
         return notes
 
-    def graph(self, data: Any) -> Array | None:
-        """Who reads whom, `[step, reader, source]` over `fitted.symbols`; None if no graph is learned."""
-        learner = self.fitted.learners.get("")
-        if not isinstance(learner, NetworkLearner) or learner.layout == "window":
+    def graph(self, data: Any, **reading: Any) -> Array | None:
+        """Who reads whom, `[step, reader, source]` over the training symbols; None if no graph is learned."""
+        estimator = self.fitted.estimators.get(POOLED)
+        if not (estimator and estimator.cross_sectional):
             return None
-        market = self._accepted(data).select(self.fitted.symbols)
-        return learner.graph(self.fitted.input_maker(market).run(market), np.arange(len(market)))
+        market = self._accepted(data, **reading).select(self.fitted.spec.symbols)
+        return estimator.graph(self.fitted.input_maker(market).run(market), np.arange(len(market)))
 
     def stream(self, history: Any = None, *, expect: Iterable[str] = (), engine: str = "auto") -> Stream:
         """A live forecaster that takes rows one by one, warmed up on `history`. `Stream` has the details."""
@@ -185,51 +219,58 @@ class Forecaster:
         return export(self.fitted, path, overwrite=overwrite)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        options = {"recipe": self.recipe, "interval": float(self.interval), "seed": int(self.seed)}
-        storage.save(self.fitted, options, Path(folder), overwrite=overwrite)
+        storage.save(self.fitted, Path(folder), overwrite=overwrite)
 
     @classmethod
     def load(cls, folder: str | Path, *, device: str = "auto") -> Self:
-        fitted, options = storage.load(Path(folder), torch_device(device))
+        fitted = storage.load(Path(folder), device)
+        spec = fitted.spec
+        spec.model.estimator.check_device(device)
         forecaster = cls(
-            fitted.name,
-            fitted.horizons,
-            targets=fitted.targets,
-            index=fitted.indices,
-            settings=fitted.settings.model_dump(),
+            spec.name,
+            spec.horizons,
+            entry=spec.entry,
+            targets=spec.targets,
+            index=spec.indices,
+            recipe=spec.recipe,
+            settings=spec.settings.model_dump(),
+            interval=spec.interval,
+            seed=spec.seed,
             device=device,
-            **options,
         )
         forecaster._fitted = fitted
         return forecaster
 
-    def _accepted(self, data: Any) -> Market:
-        fitted = self.fitted
-        market = as_market(data, fitted.reading_clock)
-        if market.kind != fitted.kind:
-            raise InputError(
-                f"This model takes {KIND_NAMES[fitted.kind]}, and the data holds {KIND_NAMES[market.kind]}."
-            )
-        if market.clock != fitted.clock:
-            raise InputError(
-                f"This model takes steps of {format_duration(fitted.clock.step_ms)}, and the data has "
-                f"steps of {format_duration(market.clock.step_ms)}. Read it with the model's step."
-            )
+    def _accepted(self, data: Any, **reading: Any) -> Market:
+        spec = self.fitted.spec
+        market = as_market(data, clock=spec.reading_clock, **reading)
+        spec.check_data(market)
         return market
 
     def _why_no_forecast(self, market: Market) -> str:
-        fitted = self.fitted
-        own_models = fitted.scaler is not None or any(fitted.learners)
-        served = fitted.targets or (fitted.symbols if own_models else ())
+        spec = self.fitted.spec
+        own_models = self.fitted.scaler is not None or POOLED not in self.fitted.estimators
+        served = spec.targets or (spec.symbols if own_models else ())
         if served and not set(served) & set(market.symbols):
             return f"This model forecasts {', '.join(served[:12])}, and the data has none of them."
-        if not fitted.is_target(market.symbols).any():
+        if not spec.is_target(market.symbols).any():
             return "The data holds nothing but the --market index. Add the stocks to forecast."
-        return f"Too few rows: a forecast needs a two-sided book with {fitted.history} unbroken steps."
+        if not market.eligible[:, spec.is_target(market.symbols)].any():
+            return "None of the stocks to forecast is in the --universe."
+        return f"Too few rows: a forecast needs a two-sided book with {spec.history} unbroken steps."
 
 
-def as_market(data: Any, clock: Clock | None = None) -> Market:
-    return data if isinstance(data, Market) else read(data, clock=clock)
+def as_market(data: Any, **reading: Any) -> Market:
+    return data if isinstance(data, Market) else read(data, **reading)
+
+
+def _tradable_entry(market: Market, symbols: Array, horizon: int) -> str | None:
+    """None if the bars' stretches are too short to learn it."""
+    entry = tradable_entry(
+        market if symbols.all() else market.select(np.array(market.symbols)[symbols].tolist())
+    )
+    known = ~np.isnan(ReturnLabel(horizon, entry).training_outcomes(market))
+    return entry if known.any(1).sum() >= FEWEST_STEPS else None
 
 
 def _known_fields(market: Market) -> tuple[str, ...]:
@@ -242,19 +283,18 @@ def symbol_list(symbols: Symbols) -> list[str]:
     return [symbols] if isinstance(symbols, str) else list(symbols or [])
 
 
-def _table(name: str, market: Market, fitted: Fitted, forecasts: Array, half_widths: Array) -> pl.DataFrame:
-    steps, columns, places = np.nonzero(~np.isnan(forecasts))
-    forecast, half_width = forecasts[steps, columns, places], half_widths[steps, columns, places]
-    actual = np.stack([ReturnLabel(horizon).outcomes(market) for horizon in fitted.horizons], axis=-1)
-    return pl.DataFrame(
-        {
-            "symbol": pl.Series(market.symbols, dtype=pl.String).gather(columns),
-            "timestamp": market.times[steps],
-            "horizon": np.array(fitted.horizons, np.int32)[places],
-            "forecast": forecast,
-            "lower": forecast - half_width,
-            "upper": forecast + half_width,
-            "price": market.price[steps, columns] * (1 + forecast),
-            "actual": pl.Series(actual[steps, columns, places], nan_to_null=True),
-        }
-    ).select(pl.lit(name).alias("model"), pl.all())
+def _table(spec: ModelSpec, market: Market, columns: dict[str, Array]) -> pl.DataFrame:
+    cells = steps, symbols, places = np.nonzero(~np.isnan(columns["forecast"]))
+    actual = np.stack(
+        [ReturnLabel(horizon, spec.entry).outcomes(market) for horizon in spec.horizons], axis=-1
+    )
+    table = {
+        "symbol": pl.Series(market.symbols, dtype=pl.String).gather(symbols),
+        "timestamp": market.times[steps],
+        "horizon": np.array(spec.horizons, np.int32)[places],
+        **{name: columns[name][cells] for name in ("forecast", "lower", "upper")},
+        "price": market.price[steps, symbols] * (1 + columns["forecast"][cells]),
+        "actual": pl.Series(actual[cells], nan_to_null=True),
+    }
+    table |= {name: values[cells] for name, values in columns.items() if name not in table}
+    return pl.DataFrame(table).select(pl.lit(spec.name).alias("model"), pl.all())

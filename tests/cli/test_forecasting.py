@@ -62,7 +62,7 @@ def test_train_takes_every_option(tapecast, simulated):
     ]
     summary = json.loads(tapecast("train", simulated.bars, *options, "--json").out)
     assert summary["trained_from"].startswith("2020-10-12")
-    assert [summary["settings"][key] for key in ("inputs", "epochs", "width")] == ["levels", 2, 2]
+    assert [summary["settings"][key] for key in ("inputs", "epochs", "width")] == ["windows", 2, 2]
     model = Forecaster.load("model")
     assert (model.seed, model.interval, model.predict(simulated.bars)["symbol"].to_list()) == (
         4,

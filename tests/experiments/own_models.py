@@ -8,6 +8,7 @@ from torch import nn
 
 from tapecast.models.base import Model
 from tapecast.models.settings import BarNetworkSettings, Count
+from tapecast.models.torch.window import WindowEstimator
 
 
 class FragileSettings(BarNetworkSettings):
@@ -33,4 +34,4 @@ class Fragile(nn.Linear):
         return super().forward(x[:, -1])
 
 
-FRAGILE = Model("fragile", "A linear network", {"bars": FragileSettings}, "window", Fragile)
+FRAGILE = Model("fragile", "A linear network", {"bars": FragileSettings}, WindowEstimator, Fragile)

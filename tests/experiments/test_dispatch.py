@@ -24,7 +24,7 @@ def run(kills="", **where):
         return Fragile(settings, shape)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(MODELS, "fragile", replace(FRAGILE, network=as_in_a_notebook))
+        patch.setitem(MODELS, "fragile", replace(FRAGILE, prototype=as_in_a_notebook))
         settings = SMALL | {"kills": str(kills)}
         return evaluate(
             MARKET, "ridge,fragile,crossflow", refit_every=25, seeds=2, settings=settings, **where

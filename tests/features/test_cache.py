@@ -9,13 +9,13 @@ import pytest
 
 from tapecast import InputError, decompose, simulate_books
 from tapecast.cli import main
-from tapecast.features import cache, inputs
-from tapecast.features.levels import BookLevels, Scaler
+from tapecast.features import cache, featurizer
+from tapecast.features.featurizer import Featurizer
+from tapecast.features.levels import Scaler
 from tapecast.features.modes import Decomposition, window_modes
-from tapecast.features.scale_free import BookInputs
 
 MARKET = simulate_books(stocks=2, days=1, steps=600).market
-INPUTS = BookInputs("own", constants=False).run(MARKET)
+INPUTS = Featurizer("book", "own", constants=False).run(MARKET)
 STEPS, COLUMNS = np.nonzero(INPUTS.age >= 20)
 FEW_TRIALS = Decomposition(trials=2)
 
@@ -71,16 +71,15 @@ def test_a_tick_bypasses_the_cache(folder):
 
 
 def test_large_inputs_are_cached_by_market_and_maker(monkeypatch):
-    makers = [BookInputs("market", constants=True), BookInputs("own", constants=True)]
-    makers += [BookLevels(Scaler.fit(MARKET.steps(0, stop)), constants=False) for stop in (100, 1000)]
+    makers = [Featurizer("book", "market", constants=True), Featurizer("book", "own", constants=True)]
+    makers += [Featurizer("book", "levels", scaler=Scaler.fit(MARKET.steps(0, stop))) for stop in (100, 1000)]
     cases = [(maker, market) for maker in makers for market in (MARKET.steps(0, 900), MARKET.steps(1, 901))]
-    monkeypatch.setattr(inputs, "_CACHED_FROM", 1)
+    monkeypatch.setattr(featurizer, "_CACHED_FROM", 1)
     for _ in range(2):
         found = [maker.run(market) for maker, market in cases]
         assert len(cache.entries()) == len(cases)
     for (maker, market), cached in zip(cases, found, strict=True):
-        maker.state = maker.state[:0]
-        for array, expected in zip(cached.arrays(), maker.advance(market).arrays(), strict=True):
+        for array, expected in zip(cached.arrays(), replace(maker).advance(market).arrays(), strict=True):
             np.testing.assert_array_equal(array, expected, strict=True)
 
 

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tapecast import InputError, read, simulate_bars, simulate_books
-from tapecast.features import bars, books
+from tapecast.features import books
+from tapecast.features.bar_inputs import BarInputs
+from tapecast.features.book_inputs import BookInputs
 from tapecast.features.levels import BarLevels, Scaler
-from tapecast.features.scale_free import BarInputs, BookInputs
 
 BOOKS = simulate_books(stocks=3, days=2, steps=60).market
 BARS = simulate_bars(stocks=3, days=240).market
@@ -77,7 +78,9 @@ def test_a_suspected_split_does_not_enter_the_inputs():
     suspect[100, 0] = True
     values = BarInputs("own").advance(replace(BARS, fields=fields, suspect=suspect)).values
     within_the_day = np.log(BARS.fields["close"][100, 0] / BARS.fields["open"][100, 0])
-    assert values[100, 0, bars.NAMES.index("raw_move")] == pytest.approx(40 * within_the_day, rel=1e-5)
+    assert values[100, 0, BarInputs("own").schema.names.index("raw_move")] == pytest.approx(
+        40 * within_the_day, rel=1e-5
+    )
 
 
 def test_levels_span_the_training_range_and_survive_a_later_split():
@@ -109,7 +112,7 @@ def test_a_later_split_changes_no_input_where_turnover_has_holes(holes, field, a
     split = fields | {name: fields[name] / 2 for name in ("open", "high", "low", "close")}
     before, after = (BarInputs("own").advance(replace(BARS, fields=one)).values for one in (fields, split))
     np.testing.assert_allclose(before, after, atol=1e-5)
-    assert abs(before[..., bars.NAMES.index("turnover_trend_12")]).max() < 3
+    assert abs(before[..., BarInputs("own").schema.names.index("turnover_trend_12")]).max() < 3
 
 
 @given(cut=st.integers(1, 239))

@@ -22,23 +22,23 @@ def test_every_network_matches_pytorch_at_any_size(name, kind, recipe, tmp_path)
     fitted = fitted_model(name, kind, recipe).fitted
     files = export(fitted, tmp_path / "net.onnx")
     assert sorted(files) == sorted(tmp_path.iterdir())
-    for file, (symbol, learner) in zip(files, fitted.learners.items(), strict=True):
+    for file, (symbol, estimator) in zip(files, fitted.estimators.items(), strict=True):
         onnx.checker.check_model(file, full_check=True)
         session = onnxruntime.InferenceSession(file)
         assert description(session)["only_for"] == (symbol or None)
         assert file.name == (f"net.{symbol}.onnx" if len(files) > 1 else "net.onnx")
         for stocks, count in ((1, 1), (7, 5)):
-            arguments = graphs.example_arguments(learner, stocks, count)
+            arguments = estimator.example_arguments(stocks, count)
             assert arguments[0].shape[-1] == len(description(session)["columns"])
             names = (
                 ["x", "returns", "present", "ids"]
-                if learner.layout == "panel"
+                if estimator.layout == "panel"
                 else ["x", "present", "ids", "state"]
             )
             given = dict(zip(names, arguments, strict=False))
             found = session.run(None, {one.name: given[one.name] for one in session.get_inputs()})
             with torch.no_grad():
-                expected = learner.ensemble(*map(torch.from_numpy, arguments))
+                expected = estimator.ensemble(*map(torch.from_numpy, arguments))
             for ours, theirs in zip(found, expected if len(found) > 1 else [expected], strict=True):
                 np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5, strict=True)
 
@@ -65,7 +65,7 @@ def test_refusals_write_nothing(tmp_path):
     fitted = fitted_model("fdg-trans", "book", "paper").fitted
     with pytest.raises(InputError, match=r"End its name with \.onnx"):
         export(fitted, tmp_path / "net.csv")
-    taken = tmp_path / f"net.{fitted.symbols[-1]}.onnx"
+    taken = tmp_path / f"net.{fitted.spec.symbols[-1]}.onnx"
     taken.write_text("mine")
     with pytest.raises(InputError, match="--overwrite"):
         export(fitted, tmp_path / "net.onnx")
@@ -74,7 +74,7 @@ def test_refusals_write_nothing(tmp_path):
 
 def test_a_trace_that_freezes_a_size_is_refused_and_streams_with_pytorch(tmp_path, monkeypatch):
     fitted = fitted_model("fdg-trans", "book").fitted
-    member = fitted.learners[""].members[0]
+    member = fitted.estimators[""].members[0]
     forward = member.forward
     monkeypatch.setattr(member, "forward", lambda x: forward(x) * len(x))
     with pytest.raises(InputError, match="results would differ"):

@@ -160,7 +160,7 @@ def test_symbols_past_the_limit_are_refused(monkeypatch):
 
 
 def test_history_of_the_other_kind_and_unknown_engines_are_refused():
-    with pytest.raises(InputError, match="takes order books in steps of 3s, and the history holds bars"):
+    with pytest.raises(InputError, match="takes order books, and the data holds bars"):
         new_stream("book", history=read(tables("bars")[0]))
     with pytest.raises(InputError, match="no engine 'fast'"):
         new_stream("book", engine="fast")

@@ -11,7 +11,7 @@ from tests.small import EVERY_RECIPE
 
 KEY = ["timestamp", "symbol", "horizon"]
 
-EVERY_NETWORK = [case for case in EVERY_RECIPE if MODELS[case[0]].network]
+EVERY_NETWORK = [case for case in EVERY_RECIPE if MODELS[case[0]].prototype]
 
 _SMALL = {"steps": 3, "rounds": 3, "width": 8, "window": 20, "trials": 4, "batch": 16, "calibrate": False}
 

@@ -8,11 +8,11 @@ from torch.testing import assert_close
 
 from tapecast import Forecaster, decompose
 from tapecast.market.simulator import simulate_books
-from tapecast.models.base import Shape
 from tapecast.models.registry import find, resolve
 from tapecast.models.torch.networks.agkn import StockAxis
 from tapecast.models.torch.networks.fdg_trans import LastStepEncoder
 from tapecast.models.torch.networks.layers import AttentiveBiLSTM, KernelLayer
+from tapecast.models.torch.shape import Shape
 
 WINDOW, INPUTS, CONSTANTS, STOCKS = 12, 6, 2, 3
 PARTS = {"fdg-trans": {nn.LSTM, nn.GRU, LastStepEncoder}, "agkn": {KernelLayer, StockAxis, AttentiveBiLSTM}}
@@ -22,10 +22,10 @@ def build(name):
     torch.manual_seed(0)
     model, _ = find(name)
     settings = resolve(name, next(iter(model.settings)), "default", {"window": WINDOW, "width": 8})
-    network = model.network(settings, Shape(INPUTS, 0, CONSTANTS, 1, STOCKS)).double()
+    network = model.prototype(settings, Shape(INPUTS, 0, CONSTANTS, 1, STOCKS)).double()
     for weights in network.parameters():
         nn.init.normal_(weights, std=0.3)
-    if model.layout == "window":
+    if model.estimator.layout == "window":
         return network, [torch.randn(2, WINDOW, INPUTS).double()]
     x, returns = torch.randn(2, STOCKS, WINDOW, INPUTS).double(), torch.randn(2, STOCKS, WINDOW).double()
     return network, [x, returns, torch.ones(2, STOCKS).double(), torch.arange(STOCKS)]

@@ -28,7 +28,7 @@ def test_crossflow_recovers_the_leaders(kind):
     else:
         simulation, options = simulate_bars(stocks=8, days=1500, lead_lag=1.0, signal=0.3), {"index": "SIMX"}
     model = Forecaster("crossflow", settings={"members": 1, "steps": 200}, **options).fit(simulation.market)
-    graph, symbols = model.graph(simulation.market.steps(0, 1))[0], model.fitted.symbols
+    graph, symbols = model.graph(simulation.market.steps(0, 1))[0], model.fitted.spec.symbols
     np.testing.assert_allclose(graph.sum(1), 1, atol=1e-4)
     found = {reader: symbols[graph[symbols.index(reader)].argmax()] for reader in simulation.leaders}
     assert found == simulation.leaders

@@ -12,12 +12,13 @@ from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
-from tapecast.models.base import Shape
+from tapecast.features.bar_inputs import LEVELS, BarInputs
 from tapecast.models.registry import find, resolve
 from tapecast.models.torch.networks.deeplob import LadderConvolutions
 from tapecast.models.torch.networks.fdg_trans import LastStepEncoder
 from tapecast.models.torch.networks.layers import AttentiveBiLSTM, KernelLayer
 from tapecast.models.torch.networks.tlob import AxisAttention, BilinearNorm
+from tapecast.models.torch.shape import Shape
 
 SIZES = st.integers(1, 5)
 
@@ -42,7 +43,8 @@ def shaken(module):
 def network(name, inputs, /, outputs=2, **changes):
     model, _ = find(name)
     settings = resolve(name, next(iter(model.settings)), "default", changes)
-    return shaken(model.network(settings, Shape(inputs, 0, 0, outputs, 4)))
+    names = (LEVELS if settings.inputs == "levels" else BarInputs("fields").schema).names
+    return shaken(model.prototype(settings, Shape(inputs, 0, 0, outputs, 4, names)))
 
 
 def noise(*shape):

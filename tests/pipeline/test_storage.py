@@ -28,10 +28,14 @@ DAMAGE = {
     "no weights": lambda folder: next(folder.glob("weights*")).unlink(),
     "cut JSON": lambda folder: (folder / "model.json").write_text("{"),
     "other JSON": lambda folder: (folder / "model.json").write_text("[]"),
-    "lost key": lambda folder: edit(folder, lambda document: document["fitted"].pop("slopes")),
-    "bad setting": lambda folder: edit(folder, lambda document: document["settings"].update(members=-1)),
-    "edited setting": lambda folder: edit(folder, lambda document: document["settings"].update(inputs="own")),
-    "edited slope": lambda folder: edit(folder, lambda document: document["fitted"].update(slopes=["x"])),
+    "lost key": lambda folder: edit(folder, lambda document: document["state"].pop("calibrations")),
+    "bad setting": lambda folder: edit(
+        folder, lambda document: document["spec"]["settings"].update(members=-1)
+    ),
+    "edited setting": lambda folder: edit(
+        folder, lambda document: document["spec"]["settings"].update(inputs="own")
+    ),
+    "edited state": lambda folder: edit(folder, lambda document: document["state"].update(ranked=True)),
 }
 
 
@@ -65,7 +69,7 @@ def test_overwriting_replaces_the_model_and_nothing_else(folder):
 )
 def test_models_of_earlier_releases_give_their_forecasts(model):
     forecaster, release = Forecaster.load(model), model.parents[1]
-    forecasts = forecaster.predict(release / f"simulated-{forecaster.fitted.kind}.parquet")
+    forecasts = forecaster.predict(release / f"simulated-{forecaster.fitted.spec.kind}.parquet")
     expected = pl.read_csv(release / "forecasts.csv").filter(folder=model.name)
     assert forecasts["symbol"].to_list() == expected["symbol"].to_list()
     for column in ("forecast", "upper"):

@@ -48,17 +48,17 @@ def train(
     chosen["settings"] = share_out([name], market.kind, chosen["settings"])[name]
     forecaster = Forecaster(name, **chosen)
     with work_folder(out), progress.shown():  # its lock keeps a second command out
-        fitted = forecaster.fit(market).fitted
+        spec = forecaster.fit(market).fitted.spec
         forecaster.save(out, overwrite=output.overwrite)
     if output.as_json:
         summary = {
             "out": str(out),
             "model": name,
-            "horizons": fitted.horizons,
-            "symbols": fitted.symbols,
+            "horizons": spec.horizons,
+            "symbols": spec.symbols,
             "trained_from": str(market.times[0]),
-            "trained_to": fitted.trained_to,
-            "settings": fitted.settings.model_dump(mode="json"),
+            "trained_to": spec.trained_to,
+            "settings": spec.settings.model_dump(mode="json"),
         }
         typer.echo(json.dumps(summary, indent=2))
     else:
@@ -84,14 +84,14 @@ def predict(
     if out:
         check_table(out, overwrite=output.overwrite)
     forecaster = Forecaster.load(model, device=device)
-    fitted = forecaster.fitted
-    market = read_market(data, reading, fitted.reading_clock)
+    spec = forecaster.fitted.spec
+    market = read_market(data, reading, spec.reading_clock)
     with progress.shown():
         table = forecaster.predict(market, all=every_row)
     print_cautions(forecaster, market)
     if not every_row:
         current = table.filter(table["timestamp"] == market.times[-1].item())["symbol"]
-        targets = compress(market.symbols, fitted.is_target(market.symbols))
+        targets = compress(market.symbols, spec.is_target(market.symbols))
         if behind := sorted(set(targets) - set(current)):
             listed = ", ".join(behind[:8]) + (f" and {len(behind) - 8:,} more" if len(behind) > 8 else "")
             note = f"No forecast at the data's last step for {listed}. Any shown is an earlier one."
@@ -106,12 +106,12 @@ def predict(
     elif output.as_json:
         typer.echo(table.write_json())
     elif every_row and len(table) > _MOST_ROWS_SHOWN:
-        _print_forecasts(table.tail(20), daily=fitted.clock.daily)
+        _print_forecasts(table.tail(20), daily=spec.clock.daily)
         typer.echo(
             f"These are the last 20 of {len(table):,} forecasts. --out FILE or --json gives all.", err=True
         )
     else:
-        _print_forecasts(table, daily=fitted.clock.daily)
+        _print_forecasts(table, daily=spec.clock.daily)
 
 
 def print_cautions(forecaster: "Forecaster", market: "Market") -> None:

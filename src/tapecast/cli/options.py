@@ -133,6 +133,10 @@ class Training(OptionGroup):
             "--horizon", "H", "Steps (100) or a duration (5m); several with commas.", "books 5m, bars one bar"
         ),
     ] = None
+    entry: Annotated[
+        str,
+        _training("--entry", "close|next-open|next-close", "Bars: the price at which the outcome starts."),
+    ] = "close"
     targets: Annotated[
         list[str] | None,
         _training("--target", "SYMBOL", "Forecast only these; the others remain inputs."),

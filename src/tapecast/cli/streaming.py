@@ -45,14 +45,14 @@ def stream(
     if not history and reading.keywords():
         raise InputError("Options such as --column and --symbol describe --history files. Give some.")
     forecaster = Forecaster.load(model, device=device)
-    fitted, clock = forecaster.fitted, forecaster.fitted.reading_clock
+    fitted, clock = forecaster.fitted, forecaster.fitted.spec.reading_clock
     market = read_market(history, reading, clock) if history else None
     live = Stream(fitted, market, expect=options.symbols(expect), engine=engine)
     live.on_note = lambda note: typer.echo(note, err=True)
     if market is not None:
         print_cautions(forecaster, market)
     del market  # The stream keeps what it needs of it.
-    typer.echo(f"Ready: {fitted.name}" + (f", run by {live.engine}." if live.engine else "."), err=True)
+    typer.echo(f"Ready: {fitted.spec.name}" + (f", run by {live.engine}." if live.engine else "."), err=True)
     if refused := serve(live, sys.stdin.buffer, sys.stdout):
         typer.echo(f"{refused:,} of the lines got an error record.", err=True)
 

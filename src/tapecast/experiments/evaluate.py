@@ -17,19 +17,15 @@ from tapecast.experiments.dispatch import check_workers, complete
 from tapecast.experiments.folds import Day, Fold, folds
 from tapecast.experiments.jobs import Job
 from tapecast.forecaster import Forecaster, Symbols, as_market, symbol_list
-from tapecast.labels import Horizon, ReturnLabel, forecastable, horizon_steps
+from tapecast.labels import Horizon, forecastable, horizon_steps
 from tapecast.market.market import Market
 from tapecast.market.store import Source, StoredMarket, fingerprint, part_bounds
-from tapecast.models.registry import DEFAULT_MODEL, find, share_out
-from tapecast.models.settings import FitSettings
-from tapecast.models.torch.devices import torch_device
+from tapecast.models.registry import DEFAULT_MODEL, NO_FEATURES, share_out
 from tapecast.outputs import work_folder
 from tapecast.pipeline.fitting import own_model_symbols
-from tapecast.pipeline.model import Fitted
+from tapecast.pipeline.model import ModelSpec
 
 MAX_SEEDS = 100
-BASELINES = ("ridge", "lightgbm")
-UNSEEDED = ("no-change", "ridge")  # layouts with no randomness
 
 
 def evaluate(
@@ -37,6 +33,7 @@ def evaluate(
     models: str | Sequence[str] = ("ridge", DEFAULT_MODEL),
     *,
     horizon: Horizon = None,
+    entry: str = "close",
     test_from: Day = None,
     test_to: Day = None,
     train_days: int | None = None,
@@ -68,7 +65,6 @@ def evaluate(
     """
     check_workers(jobs, cluster)
     market, names = data if isinstance(data, StoredMarket) else as_market(data), model_names(models)
-    repeats = _seeds_of(names, seed, seeds, fewest_seeds or {})
     splits = folds(market, test_from, test_to, train_days, refit_every)
     sample = market if isinstance(market, Market) else market.steps(splits[0].train, splits[0].test)
     shared = {
@@ -77,11 +73,19 @@ def evaluate(
         "index": symbol_list(index),
         "recipe": recipe,
         "interval": float(interval),
-        "device": torch_device(device).type,
+        "device": device,
+        "entry": entry,
     }
     changes = share_out(names, market.kind, settings or {})
     options: dict[str, dict[str, Any]] = {name: {**shared, "settings": changes[name]} for name in names}
     plans = {name: Forecaster(name, seed=seed, **options[name]).check(sample) for name in names}
+    # What the user's own inputs add shows only beside the same model without them.
+    twins = {name: f"{name}/{NO_FEATURES}" for name in names if plans[name].features}
+    repeats = _seeds_of(names, seed, seeds, fewest_seeds or {})
+    for name, twin in twins.items():
+        options[twin], repeats[twin] = options[name], repeats[name]
+        plans[twin] = Forecaster(twin, seed=seed, **options[twin]).check(sample)
+    names = list(plans)
     plan, first, stop = plans[NO_CHANGE], splits[0].test, splits[-1].stop
     if not any(
         _has_outcomes(market, plan, splits[0].train, *part) for part in part_bounds(market, first, stop)
@@ -107,15 +111,17 @@ def evaluate(
         seeds=int(seeds),
         interval=float(interval),
         models={name: plans[name].settings.model_dump(mode="json") for name in names},
-        baselines=[name for name in names if find(name)[0].layout in BASELINES],
-        unseeded=[name for name in names if find(name)[0].layout in UNSEEDED],
+        baselines=[name for name in names if plans[name].model.baseline],
+        entry=entry,
+        twins=twins,
+        unseeded=[name for name in names if not plans[name].model.seeded],
         fingerprint=data_digest,
     )
     with work_folder(None) if resume is None else nullcontext(Path(resume).resolve()) as work:
         results, failures = complete(todo, market, data_digest, work, jobs, cluster)
         parts = [part for result in results for part in result.parts]
-        table = pl.scan_parquet(parts, glob=False, hive_partitioning=False)
-        fits = [cast(Fit, result.record) for result in results]
+        scans = [pl.scan_parquet(part, glob=False, hive_partitioning=False) for part in parts]
+        table, fits = pl.concat(scans, how="diagonal"), [cast(Fit, result.record) for result in results]
         return make_run(table, market, first, stop, resolved, fits=fits, failures=failures)
 
 
@@ -136,26 +142,25 @@ def _seeds_of(names: list[str], seed: int, seeds: int, fewest: Mapping[str, int]
     return {name: range(seed, seed + max(seeds, fewest.get(name, 1))) for name in names}
 
 
-def _has_outcomes(market: Source, plan: Fitted, train: int, first: int, stop: int) -> bool:
+def _has_outcomes(market: Source, plan: ModelSpec, train: int, first: int, stop: int) -> bool:
     """Whether any of these test steps would be scored."""
     history = first if market.starts[first] else train
-    seen = market.steps(history, stop + plan.horizons[-1])
-    known = ~np.isnan(ReturnLabel(plan.horizons[-1]).outcomes(seen)) & forecastable(seen)
+    seen = market.steps(history, stop + plan.longest.reach)
+    known = ~np.isnan(plan.longest.outcomes(seen)) & forecastable(seen)
     return bool((known & plan.is_target(market.symbols))[first - history : stop - history].any())
 
 
 def _jobs(
-    market: Source, fitted: Fitted, options: dict[str, Any], splits: list[Fold], seeds: range
+    market: Source, spec: ModelSpec, options: dict[str, Any], splits: list[Fold], seeds: range
 ) -> Iterator[Job]:
-    """One model's jobs. `fitted` is that model before any learning."""
-    name, settings, layout = fitted.name, fitted.settings, find(fitted.name)[0].layout
     stocks: list[list[str] | list[None]] = [[None] for _ in splits]
-    alone = False
-    if isinstance(settings, FitSettings) and settings.pooling == "each":
-        stocks = [own_model_symbols(fitted, market.steps(fold.train, fold.test)) or [None] for fold in splits]
-        alone = settings.inputs != "market" and layout not in ("panel", "sequence")
-    for repeat, seed in enumerate(seeds[: 1 if layout in UNSEEDED else None]):
-        label = f"{name}#{repeat + 1}" if repeat else name
+    if spec.settings.shared.pooling == "each":
+        stocks = [own_model_symbols(spec, market.steps(fold.train, fold.test)) or [None] for fold in splits]
+    # Leaving the other stocks out saves memory, where nothing of the fit depends on them.
+    alone = not (spec.reads_others or spec.features or spec.tradable_entry)
+    for repeat, seed in enumerate(seeds if spec.model.seeded else seeds[:1]):
+        label, chosen = f"{spec.name}#{repeat + 1}" if repeat else spec.name, options | {"seed": seed}
         for number, fold in enumerate(splits):
+            explain = not repeat and fold == splits[-1]
             for stock in stocks[number]:
-                yield Job(label, name, options | {"seed": seed}, number, fold, stock, alone and bool(stock))
+                yield Job(label, spec.name, chosen, number, fold, stock, alone and bool(stock), explain)

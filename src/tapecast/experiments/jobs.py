@@ -26,6 +26,7 @@ class Job:
     fold: Fold
     symbol: str | None = None  # its one target, where each stock has a model of its own
     alone: bool = False  # that model reads no other stock
+    explain: bool = False  # measure the importance of its inputs
 
     def named(self) -> dict[str, Any]:
         return {"model": self.label, "fold": self.number} | ({"symbol": self.symbol} if self.symbol else {})
@@ -38,16 +39,21 @@ def run_job(job: Job, market: Source, place: Path) -> None:
     if job.symbol:
         options.update(targets=[job.symbol], index=[] if job.alone else options["index"])
     forecaster = Forecaster(job.model, **options)
-    fitted = forecaster.fit(_steps(job, market, fold.train, fold.test)).fitted
+    fitted = forecaster.fit(_steps(job, market, fold.train, fold.test), explain=job.explain).fitted
+    found = {
+        "importance": forecaster.importance,
+        "graph": mean_graph(fitted, market, fold),
+        "attention": attention(fitted, market, fold),
+    }
     record = job.named() | {
         "train_from": str(market.days[fold.train]),
         "train_to": str(market.days[fold.test - 1]),
         "test_from": str(market.days[fold.test]),
         "test_to": str(market.days[fold.stop - 1]),
-        "curve": fitted.curve,
-        "slopes": fitted.slopes,
+        "curve": fitted.state.curve,
+        "slopes": [one.slope for one in next(iter(fitted.state.calibrations.values()))],
+        **{name: part for name, part in found.items() if part},
     }
-    record |= mean_graph(fitted, market, fold) | attention(fitted, market, fold)
     job_cache.save(place, _forecasts(job, forecaster, market), record)
 
 
@@ -55,7 +61,7 @@ def _forecasts(job: Job, forecaster: Forecaster, market: Source) -> Iterator[pl.
     fold = job.fold
     for first, stop in progress.track(part_bounds(market, fold.test, fold.stop), f"Testing {job.label}"):
         history = fold.train if first == fold.test else first
-        seen = _steps(job, market, history, stop + forecaster.fitted.horizons[-1])
+        seen = _steps(job, market, history, stop + forecaster.fitted.spec.longest.reach)
         wanted = np.zeros(seen.present.shape, bool)
         wanted[first - history : stop - history] = True
         yield forecaster.forecast_rows(seen, wanted).with_columns(model=pl.lit(job.label))

@@ -56,7 +56,12 @@ def study(
         training = market.steps(first.train, first.test)
         batch = _matching_batch(leader, training, symbol_list(targets), symbol_list(index))
         for name in names:
-            if find(name)[0].layout == "window" and f"{name}.batch" not in (settings or {}):
+            estimator = find(name)[0].estimator
+            if (
+                estimator.windowed
+                and not estimator.cross_sectional
+                and f"{name}.batch" not in (settings or {})
+            ):
                 rows[name]["batch"] = batch
     run = evaluate(
         market,
@@ -82,7 +87,7 @@ def find_paper(name: str) -> Paper:
 def _row_settings(
     paper: Paper, names: list[str], recipe: str, changes: Mapping[str, Any]
 ) -> dict[str, dict[str, Any]]:
-    budgeted = [name for name in names if find(name)[0].layout in ("window", "panel")]
+    budgeted = [name for name in names if find(name)[0].estimator.windowed]
     shared = {key: value for key, value in changes.items() if "." not in key}
     budget = dict(paper.budget if recipe == "default" else {})
     if "epochs" in shared:
@@ -112,8 +117,8 @@ def _matching_batch(leader: NetworkSettings, training: Market, targets: list[str
     days = max(leader.batch // int(training.present.any(0).sum()), 2)
     if leader.pooling == "each":
         return days
-    taught = ~np.isin(training.symbols, index)
+    train_symbols = ~np.isin(training.symbols, index)
     if targets and leader.pooling == "targets":
-        taught &= np.isin(training.symbols, targets)
-    per_day = training.present[: round(len(training) * (1 - leader.validation)), taught].sum(1)
+        train_symbols &= np.isin(training.symbols, targets)
+    per_day = training.present[: round(len(training) * (1 - leader.validation)), train_symbols].sum(1)
     return round(days * float(per_day[per_day > 0].mean())) if per_day.any() else days

@@ -1,145 +1,125 @@
-"""Scale-free inputs from bars, computed one step at a time so that batch and live use share them.
+"""The built-in inputs for bars, each with its name and its formula.
 
 Every input is a ratio of prices or of turnovers, so rescaling a symbol's whole history changes nothing.
+The constants bring each near a mean of 0 and a spread of 1.
 """
 
 import math
+from collections.abc import Iterator, Mapping
+from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
-from tapecast.jit import kernel
-from tapecast.market.market import BAR_FIELDS, Array, Market
+from tapecast.features.running import Running, rate_of
+from tapecast.features.schema import Column
+from tapecast.market.market import BAR_FIELDS, Array
 
 HALF_LIVES = (1.5, 4, 12, 40)  # bars
-SMOOTHED = ("move", "gap", "range", "close_offset", "upper_shadow", "lower_shadow", "move_turnover")
-# The bar's own six fields come first, as the papers' networks read them.
-FIELDS = ("move", "gap", "high", "low", "volume", "turnover")
-NAMES = (
-    *FIELDS,
-    "body",
-    "range",
-    "close_offset",
-    "upper_shadow",
-    "lower_shadow",
-    "close_position",
-    "raw_move",
-    "raw_gap",
-    "closed_at_high",
-    "closed_at_low",
-    "volatility",
-    "below_peak",
-    "above_trough",
-    "youth",
-    *(f"{name}_{half_life:g}" for name in SMOOTHED for half_life in HALF_LIVES),
-    *(f"turnover_trend_{half_life:g}" for half_life in HALF_LIVES[:-1]),
-)
-
-_SPANS = len(HALF_LIVES)
-_RATES = np.array([1 - 0.5 ** (1 / half_life) for half_life in HALF_LIVES])
-_FIRST_SMOOTHED = NAMES.index("move_1.5")
-_FIRST_TREND = NAMES.index("turnover_trend_1.5")
-_SMOOTHED = len(SMOOTHED)
+RETURNS, GAPS, SHAPE = "recent returns", "overnight gaps", "shape of the bar"
+ACTIVITY, RISK, HISTORY = "trading activity", "range and volatility", "length of history"
 _CLIP = 5.0
 
-# Columns of a symbol's state.
-_AGE, _CLOSE, _VARIANCE, _VOLUME, _BELOW_PEAK, _ABOVE_TROUGH = range(6)
-_VOLUMES_SEEN, _TURNOVERS_SEEN, _HAS_AMOUNT, _TURNOVERS = range(6, 10)
-_MEANS = _TURNOVERS + _SPANS
-STATE_SIZE = _MEANS + _SMOOTHED * _SPANS
+
+class Bars:
+    """A piece of a market in logarithms, and the running scales that inputs are measured in."""
+
+    def __init__(self, fields: Mapping[str, Array], present: Array, masked: Array, running: Running) -> None:
+        running.start(present)
+        self.running, self.present, self.age = running, present, running.count()
+        with np.errstate(all="ignore"):
+            self.open, self.high, self.low, self.close, self.volume, amount = (
+                np.log(np.where(fields[name] > 0, fields[name], np.nan), dtype=np.float64)
+                for name in BAR_FIELDS
+            )
+            # A first bar has no gap, and that of a masked return is not real.
+            self.before = np.where((self.age == 1) | masked, self.open, running.previous(self.close))
+            self.move, self.gap = self.close - self.before, self.open - self.before
+            self.width = self.high - self.low
+            squared = (self.move**2 + self.gap**2 + self.width**2 / (4 * math.log(2))) / 2
+            # A first bar with no range says nothing, so a short history gets a floor.
+            self.sigma = np.sqrt(running.mean(squared, 12, self.age) + (0.01 / self.age**2) ** 2) + 1e-5
+        # Volume times the adjusted close stands in for turnover, but in other units, so the two never mix.
+        amounts = running.count(amount)
+        self.turnover = np.where(amounts > 0, amount, self.volume + self.close)
+        self.turnovers = running.count(self.turnover, restart=(amounts == 1) & ~np.isnan(amount))
+
+    @property
+    def volatility(self) -> Array:
+        """Of one bar's return; 1 where the symbol is absent."""
+        return np.where(self.present, self.sigma, 1).astype(np.float32)
+
+    @property
+    def returns(self) -> Array:
+        return _clipped(40 * self.move).astype(np.float32)
+
+    def values(self, count: int) -> Array:
+        """The first `count` inputs, `[step, symbol, input]`."""
+        values = np.empty((count, *self.present.shape), np.float32)
+        with np.errstate(all="ignore"):
+            for column, (_, found) in zip(values, _inputs(self), strict=False):
+                column[:] = _clipped(found)
+        return np.ascontiguousarray(np.moveaxis(values * self.present, 0, -1))
 
 
-def advance(market: Market, state: Array) -> tuple[Array, Array, Array]:
-    """Go on from `state`, which is updated.
+def _inputs(bar: Bars) -> Iterator[tuple[Column, Array]]:
+    running, sigma = bar.running, bar.sigma
+    usual_turnover = {life: running.mean(bar.turnover, life, bar.turnovers) for life in HALF_LIVES}
 
-    Returns the inputs `[step, symbol, input]`, the volatility of one bar's return, and the bars seen so far.
-    """
-    shape = market.present.shape
-    values, volatility = np.zeros((*shape, len(NAMES)), np.float32), np.ones(shape, np.float32)
-    age = np.zeros(shape, np.int32)
-    bars = np.stack([market.fields[name] for name in BAR_FIELDS], axis=-1)
-    # One layout and no read-only arrays, so that the kernel compiles once.
-    present, suspect = (
-        np.require(mask, requirements=["C", "W"]) for mask in (market.present, market.suspect)
+    # The bar's own six fields come first, as the papers' networks read them.
+    yield Column("move", RETURNS, sign=-1), (move := bar.move / sigma)
+    yield Column("gap", GAPS, sign=-1), (gap := 2 * bar.gap / sigma)
+    yield Column("high", SHAPE, sign=-1, twin="low"), (bar.high - bar.before) / sigma - 0.7
+    yield Column("low", SHAPE, sign=-1, twin="high"), (bar.low - bar.before) / sigma + 0.7
+    yield (
+        Column("volume", ACTIVITY),
+        3 * (bar.volume - running.mean(bar.volume, 4, running.count(bar.volume))),
     )
-    _advance(present, suspect, bars, state, values, volatility, age)
-    return values, volatility, age
+    yield Column("turnover", ACTIVITY), (turnover := _clipped(2 * (bar.turnover - usual_turnover[12])))
+
+    typical = (bar.high + bar.low + bar.open + bar.close) / 4
+    top, bottom = np.maximum(bar.open, bar.close), np.minimum(bar.open, bar.close)
+    yield Column("body", RETURNS), (bar.close - bar.open) / sigma
+    yield Column("range", RISK), (width := 1.5 * (bar.width / sigma - 1.5))
+    yield Column("close_offset", SHAPE), (close_offset := 2 * (bar.close - typical) / sigma)
+    yield Column("upper_shadow", SHAPE), (upper_shadow := 3 * (bar.high - top) / sigma - 1)
+    yield Column("lower_shadow", SHAPE), (lower_shadow := 3 * (bottom - bar.low) / sigma - 1)
+    yield Column("close_position", SHAPE), (bar.width > 0) * 3 * ((bar.close - bar.low) / bar.width - 0.5)
+    yield Column("raw_move", RETURNS), bar.returns
+    yield Column("raw_gap", GAPS), 80 * bar.gap
+    yield Column("closed_at_high", SHAPE), 2.0 * ((bar.close == bar.high) & (bar.move > 0))
+    yield Column("closed_at_low", SHAPE), 2.0 * ((bar.close == bar.low) & (bar.move < 0))
+    yield Column("volatility", RISK), 2 * np.log(sigma / 0.022)
+    drawdown = running.recurrence(0.97, -bar.move, floor=bar.high - bar.close)
+    yield Column("below_peak", RETURNS), drawdown / sigma / 1.5 - 1.5
+    rally = running.recurrence(0.97, bar.move, floor=bar.close - bar.low)
+    yield Column("above_trough", RETURNS), rally / sigma / 1.5 - 1.5
+    yield Column("youth", HISTORY), 3 * np.exp(-bar.age / 10)
+
+    for name, group, series in (
+        ("move", RETURNS, move),
+        ("gap", GAPS, gap),
+        ("range", RISK, width),
+        ("close_offset", SHAPE, close_offset),
+        ("upper_shadow", SHAPE, upper_shadow),
+        ("lower_shadow", SHAPE, lower_shadow),
+        ("move_turnover", ACTIVITY, move * turnover),
+    ):
+        series = _clipped(series)
+        for life in HALF_LIVES:
+            yield Column(f"{name}_{life:g}", group), running.mean(series, life) * math.sqrt(2 / rate_of(life))
+    for life, longer in pairwise(HALF_LIVES):
+        trend = usual_turnover[life] - usual_turnover[longer]
+        yield Column(f"turnover_trend_{life:g}", ACTIVITY), 5 * trend
 
 
-@kernel
-def _advance(
-    present: Array, suspect: Array, bars: Array, states: Array, values: Array, volatility: Array, age: Array
-) -> None:
-    for t in range(present.shape[0]):
-        for n in range(present.shape[1]):
-            if present[t, n]:
-                volatility[t, n] = _step(bars[t, n], suspect[t, n], states[n], values[t, n])
-                age[t, n] = states[n, _AGE]
+@cache
+def columns() -> tuple[Column, ...]:
+    nothing = np.zeros((0, 0), bool)
+    bars = Bars(dict.fromkeys(BAR_FIELDS, np.zeros((0, 0))), nothing, nothing, Running())
+    return tuple(column for column, _ in _inputs(bars))
 
 
-@kernel
-def _step(bar: Array, suspect: bool, state: Array, out: Array) -> float:
-    opened, high, low, close = math.log(bar[0]), math.log(bar[1]), math.log(bar[2]), math.log(bar[3])
-    volume = math.log(bar[4]) if bar[4] > 0 else np.nan
-    # Volume times the adjusted close stands in for turnover, but in other units, so the two are never mixed.
-    if bar[5] > 0 and not state[_HAS_AMOUNT]:
-        state[_HAS_AMOUNT], state[_TURNOVERS_SEEN] = 1, 0
-    turnover = math.log(bar[5]) if bar[5] > 0 else np.nan if state[_HAS_AMOUNT] else volume + close
-    # A first bar has no gap, and the gap of a suspected split is not real.
-    before = opened if state[_AGE] == 0 or suspect else state[_CLOSE]
-    move, gap, width = close - before, opened - before, high - low
-    state[_AGE] += 1
-    first_rate = 1 / state[_AGE]  # plain means, until there is enough history to weigh
-
-    squared = (move**2 + gap**2 + width**2 / (4 * math.log(2))) / 2
-    state[_VARIANCE] += max(_RATES[2], first_rate) * (squared - state[_VARIANCE])
-    # A first bar with no range says nothing, so a short history gets a floor.
-    sigma = math.sqrt(state[_VARIANCE] + (0.01 * first_rate**2) ** 2) + 1e-5
-    if not math.isnan(turnover):
-        state[_TURNOVERS_SEEN] += 1
-        for span in range(_SPANS):
-            rate = max(_RATES[span], 1 / state[_TURNOVERS_SEEN])
-            state[_TURNOVERS + span] += rate * (turnover - state[_TURNOVERS + span])
-    if not math.isnan(volume):
-        state[_VOLUMES_SEEN] += 1
-        state[_VOLUME] += max(_RATES[1], 1 / state[_VOLUMES_SEEN]) * (volume - state[_VOLUME])
-    state[_BELOW_PEAK] = max(0.97 * state[_BELOW_PEAK] - move, high - close)
-    state[_ABOVE_TROUGH] = max(0.97 * state[_ABOVE_TROUGH] + move, close - low)
-
-    out[0] = move / sigma
-    out[1] = 2 * gap / sigma
-    out[2] = (high - before) / sigma - 0.7
-    out[3] = (low - before) / sigma + 0.7
-    out[4] = _clip(3 * (volume - state[_VOLUME]))
-    out[5] = _clip(2 * (turnover - state[_TURNOVERS + 2]))
-    out[6] = (close - opened) / sigma
-    out[7] = 1.5 * (width / sigma - 1.5)
-    out[8] = 2 * (close - (high + low + opened + close) / 4) / sigma
-    out[9] = 3 * (high - max(opened, close)) / sigma - 1
-    out[10] = 3 * (min(opened, close) - low) / sigma - 1
-    out[11] = 3 * ((close - low) / width - 0.5) if width > 0 else 0.0
-    out[12] = 40 * move
-    out[13] = 80 * gap
-    out[14] = 2.0 if close == high and move > 0 else 0.0
-    out[15] = 2.0 if close == low and move < 0 else 0.0
-    out[16] = 2 * math.log(sigma / 0.022)
-    out[17] = state[_BELOW_PEAK] / sigma / 1.5 - 1.5
-    out[18] = state[_ABOVE_TROUGH] / sigma / 1.5 - 1.5
-    out[19] = 3 * math.exp(-state[_AGE] / 10)
-    latest = (out[0], out[1], out[7], out[8], out[9], out[10], out[0] * out[5])
-    for series in range(_SMOOTHED):
-        for span in range(_SPANS):
-            at = series * _SPANS + span
-            state[_MEANS + at] += _RATES[span] * (_clip(latest[series]) - state[_MEANS + at])
-            out[_FIRST_SMOOTHED + at] = state[_MEANS + at] * math.sqrt(2 / _RATES[span])
-    for span in range(_SPANS - 1):
-        out[_FIRST_TREND + span] = 5 * (state[_TURNOVERS + span] - state[_TURNOVERS + span + 1])
-    for column in range(len(out)):
-        out[column] = _clip(out[column])
-    state[_CLOSE] = close
-    return sigma
-
-
-@kernel
-def _clip(value: float) -> float:
+def _clipped(values: Array) -> Array:
     """A field that the source lacks is NaN, and gives a neutral input."""
-    return 0.0 if math.isnan(value) else min(max(value, -_CLIP), _CLIP)
+    return np.where(np.isnan(values), 0, values.clip(-_CLIP, _CLIP))

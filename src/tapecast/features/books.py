@@ -3,10 +3,14 @@
 Nothing here is fitted. Each symbol's scales are running means that start afresh with each unbroken stretch.
 """
 
+import inspect
 import math
+import re
+from typing import Any
 
 import numpy as np
 
+from tapecast.features.schema import Column
 from tapecast.jit import kernel
 from tapecast.market.market import LEVEL_FIELDS, Array, Market
 from tapecast.market.sizes import UNKNOWN_SIZE
@@ -15,25 +19,17 @@ HALF_LIVES = (3, 12, 48)  # steps, of the smoothed inputs
 SMOOTHED = ("move", "flow", "deep_flow", "trades", "pressure")
 LEVELS = 5  # deeper levels are not read; in a shallower book, the deepest sum repeats
 
-# Signed inputs change sign when bids and asks swap places. They come first.
-SIGNED = (
-    "mid_return",
-    *SMOOTHED,
-    "micro_offset",
-    "last_offset",
-    "depth_slope",
-    *(f"imbalance_{level + 1}" for level in range(LEVELS)),
-    *(f"{name}_{half_life}" for name in SMOOTHED for half_life in HALF_LIVES),
-)
-UNSIGNED = ("spread", "abs_move", "turnover", "two_sided", "volatility", "recent_volatility", "depth")
-NAMES = SIGNED + UNSIGNED
-
+# An input's group follows from the first of these words that its name holds.
+_GROUPS = {
+    "flow": "order flow",
+    "volatility": "volatility",
+    **dict.fromkeys(("move", "return"), "recent moves"),
+    **dict.fromkeys(("trades", "turnover", "last"), "trades"),
+    **dict.fromkeys(("imbalance", "pressure", "micro"), "queue imbalance"),
+}
 _SPANS = len(HALF_LIVES)
 _RATES = np.array([1 - 0.5 ** (1 / half_life) for half_life in HALF_LIVES])
 _SCALE_DECAY = 0.5 ** (1 / 400)
-_FIRST_IMBALANCE = NAMES.index("imbalance_1")
-_FIRST_SMOOTHED = NAMES.index("move_3")
-_FIRST_UNSIGNED = len(SIGNED)
 _SMOOTHED = len(SMOOTHED)
 _CLIP = 5.0
 
@@ -62,7 +58,7 @@ def advance(market: Market, state: Array) -> tuple[Array, Array, Array, Array]:
         np.require(array, requirements=["C", "W"])
         for array in (market.days.astype(np.int64), market.starts, market.present, *fields)
     ]
-    _advance(*[*rows, state, values, volatility, age, first_mid])
+    _advance(*[*rows, state, values, values.view(_RECORD)[..., 0], volatility, age, first_mid])
     return values, volatility, age, first_mid
 
 
@@ -79,6 +75,7 @@ def _advance(
     amount: Array,
     states: Array,
     values: Array,
+    records: Array,
     volatility: Array,
     age: Array,
     first_mid: Array,
@@ -97,14 +94,16 @@ def _advance(
                 book[1, level] = _size(bid_sizes[t, n, level]) if known else 0.0
                 book[2, level] = asks[t, n, level] if known else np.nan
                 book[3, level] = _size(ask_sizes[t, n, level]) if known else 0.0
-            volatility[t, n] = _step(book, last[t, n], amount[t, n], states[n], values[t, n])
+            volatility[t, n] = _step(book, last[t, n], amount[t, n], states[n], values[t, n], records[t, n])
             if states[n, _DAY] != days[t] or states[n, _OPEN] == 0:
                 states[n, _DAY], states[n, _OPEN] = days[t], states[n, _MID]
             age[t, n], first_mid[t, n] = states[n, _AGE], states[n, _OPEN]
 
 
 @kernel
-def _step(book: Array, last: float, amount: float, state: Array, out: Array) -> float:
+def _step(book: Array, last: float, amount: float, state: Array, out: Array, record: Any) -> float:
+    """`out` and `record` are two views of one row. A line `signed.NAME = ...` defines an input."""
+    signed = unsigned = record  # a signed input changes sign when bids and asks swap places
     bid, ask = book[0, 0], book[2, 0]
     two_sided = not math.isnan(bid + ask)
     mid = (bid + ask) / 2 if two_sided else (ask if math.isnan(bid) else bid)
@@ -150,32 +149,36 @@ def _step(book: Array, last: float, amount: float, state: Array, out: Array) -> 
     sigma = math.sqrt(state[_VARIANCE] + floor)
     relative_turnover = _ratio(turnover, state[_TURNOVER])
 
-    out[0] = math.asinh(math.log(mid / state[_MID]) / sigma)
-    out[1] = math.asinh(move / sigma)
-    out[2] = math.asinh(_ratio(flow, state[_FLOW_SIZE]))
-    out[3] = math.asinh(_ratio(deep_flow, state[_DEEP_FLOW_SIZE]))
-    out[4] = side * math.asinh(relative_turnover)
-    out[5] = out[_FIRST_IMBALANCE + LEVELS - 1]
-    out[6] = micro_offset / sigma / 2
-    out[7] = _clip((last / mid - 1) / (spread / 2), 2.0)
-    out[8] = 4 * _ratio(ask_reach - bid_reach, ask_reach + bid_reach)
+    signed.mid_return = math.asinh(math.log(mid / state[_MID]) / sigma)
+    signed.move = math.asinh(move / sigma)
+    signed.flow = math.asinh(_ratio(flow, state[_FLOW_SIZE]))
+    signed.deep_flow = math.asinh(_ratio(deep_flow, state[_DEEP_FLOW_SIZE]))
+    signed.trades = side * math.asinh(relative_turnover)
+    signed.pressure = out[_FIRST_IMBALANCE + LEVELS - 1]
+    signed.micro_offset = micro_offset / sigma / 2
+    signed.last_offset = _clip((last / mid - 1) / (spread / 2), 2.0)
+    signed.depth_slope = 4 * _ratio(ask_reach - bid_reach, ask_reach + bid_reach)
+    # Moves are smoothed raw, which gives the price's distance from its moving average.
+    latest = (
+        move,
+        np.float64(signed.flow),
+        np.float64(signed.deep_flow),
+        np.float64(signed.trades),
+        np.float64(signed.pressure),
+    )
     for series in range(_SMOOTHED):
         for span in range(_SPANS):
             at = series * _SPANS + span
-            # Moves are smoothed raw, which gives the price's distance from its moving average.
-            state[_MEANS + at] += _RATES[span] * (
-                (move if series == 0 else out[1 + series]) - state[_MEANS + at]
-            )
+            state[_MEANS + at] += _RATES[span] * (latest[series] - state[_MEANS + at])
             gain = 1.0 if series == _SMOOTHED - 1 else math.sqrt(2 / _RATES[span])
             out[_FIRST_SMOOTHED + at] = state[_MEANS + at] * gain / (sigma if series == 0 else 1.5)
-    unsigned = out[_FIRST_UNSIGNED:]
-    unsigned[0] = math.log(spread / sigma) - 1
-    unsigned[1] = abs(out[1]) - 0.5
-    unsigned[2] = math.asinh(relative_turnover) - 0.5
-    unsigned[3] = 0.0 if two_sided else -2.0
-    unsigned[4] = math.log(sigma / 4e-4)
-    unsigned[5] = math.log((state[_RECENT_VARIANCE] + floor) / sigma**2)
-    unsigned[6] = 2 * math.log(_ratio(bid_depth + ask_depth, state[_DEPTH]) + 0.05)
+    unsigned.spread = math.log(spread / sigma) - 1
+    unsigned.abs_move = abs(signed.move) - 0.5
+    unsigned.turnover = math.asinh(relative_turnover) - 0.5
+    unsigned.two_sided = 0.0 if two_sided else -2.0
+    unsigned.volatility = math.log(sigma / 4e-4)
+    unsigned.recent_volatility = math.log((state[_RECENT_VARIANCE] + floor) / sigma**2)
+    unsigned.depth = 2 * math.log(_ratio(bid_depth + ask_depth, state[_DEPTH]) + 0.05)
     for column in range(len(out)):
         out[column] = _clip(out[column], _CLIP)
 
@@ -222,3 +225,24 @@ def _ratio(part: float, whole: float) -> float:
 def _clip(value: float, limit: float) -> float:
     """A field that the source lacks is NaN, and gives a neutral input."""
     return 0.0 if math.isnan(value) else min(max(value, -limit), limit)
+
+
+def _named(record: str) -> list[str]:
+    """The inputs that `_step` assigns to one of its records."""
+    return re.findall(rf"^ +{record}\.(\w+) =", inspect.getsource(_step), re.MULTILINE)
+
+
+def _column(name: str, *, signed: bool) -> Column:
+    group = next((group for word, group in _GROUPS.items() if word in name), "depth and spread")
+    return Column(name, group, "signed", -1) if signed else Column(name, group)
+
+
+_SIGNED = (
+    *_named("signed"),
+    *(f"imbalance_{level + 1}" for level in range(LEVELS)),
+    *(f"{name}_{half_life}" for name in SMOOTHED for half_life in HALF_LIVES),
+)
+NAMES = (*_SIGNED, *_named("unsigned"))
+COLUMNS = tuple(_column(name, signed=name in _SIGNED) for name in NAMES)
+_RECORD = np.dtype([(name, np.float32) for name in NAMES])
+_FIRST_IMBALANCE, _FIRST_SMOOTHED = NAMES.index("imbalance_1"), NAMES.index("move_3")

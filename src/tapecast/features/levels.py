@@ -1,16 +1,20 @@
-"""The papers' inputs: prices and sizes as levels, min-max scaled per symbol on the training days."""
+"""Prices and sizes as levels, min-max scaled per symbol on the training days."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from tapecast.errors import InputError
-from tapecast.features import bars, books
-from tapecast.features.inputs import Columns, InputMaker, Inputs, widened
-from tapecast.features.scale_free import CONSTANTS, LADDER, day_constants, ladder
-from tapecast.market.market import BAR_FIELDS, Array, Market, last_true
+from tapecast.features import books
+from tapecast.features.bar_inputs import LEVELS, BarInputs, bar_levels
+from tapecast.features.book_inputs import CONSTANTS, LADDER, day_constants, ladder
+from tapecast.features.inputs import BuiltInInputs, Inputs, widened
+from tapecast.features.running import Running
+from tapecast.features.schema import Column, Schema
+from tapecast.market.market import Array, Market, last_true
 
-_CLOSE = BAR_FIELDS.index("close")
+_CLOSE = LEVELS.names.index("close")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +35,7 @@ class Scaler:
             _, volatility, _, first_mid = books.advance(market, np.zeros((symbols, books.STATE_SIZE)))
             raw = _book_levels(market, first_mid)
         else:
-            _, volatility, _ = bars.advance(market, np.zeros((symbols, bars.STATE_SIZE)))
-            raw = _bar_levels(market)
+            volatility, raw = BarInputs("fields").advance(market).volatility, bar_levels(market, Running())
         present = market.present[..., None]
         low, high = raw.min(0, where=present, initial=np.inf), raw.max(0, where=present, initial=-np.inf)
         last = last_true(market.present)
@@ -67,55 +70,46 @@ class Scaler:
         return factors
 
 
-class BookLevels(InputMaker):
+class BookLevels(BuiltInInputs):
+    target = "return"
+
     def __init__(self, scaler: Scaler, *, constants: bool) -> None:
         self.scaler = scaler
         self.state = np.zeros((0, books.STATE_SIZE))
-        self.columns = Columns(LADDER + CONSTANTS * constants, constants=len(CONSTANTS) * constants)
+        self.schema = Schema(LADDER + CONSTANTS * constants)
 
     def advance(self, market: Market) -> Inputs:
         self.state = widened(self.state, len(market.symbols), 0)
         _, volatility, age, first_mid = books.advance(market, self.state)
         rows, known = self.scaler.rows(market.symbols)
         scaled = (_book_levels(market, first_mid) - self.scaler.low[rows]) / self.scaler.width[rows]
-        values = (scaled * (market.present & known)[..., None])[..., : len(self.columns.names)]
-        unit = np.broadcast_to(self.scaler.volatility[rows], age.shape)
-        return Inputs(values.astype(np.float32), volatility, age * known, scaled[..., -1], unit, 0 * unit)
+        values = (scaled * (market.present & known)[..., None])[..., : len(self.schema.columns)]
+        unit, mid = np.broadcast_to(self.scaler.volatility[rows], age.shape), scaled[..., -1]
+        present = market.eligible & known
+        return Inputs(values.astype(np.float32), volatility, age * known, mid, unit, 0 * unit, present)
 
 
-class BarLevels(InputMaker):
+class BarLevels(BarInputs):
     """Here a network's output is the scaled future close. A suspended stock rests at its last close."""
 
-    columns = Columns(BAR_FIELDS)
+    target = "price"
 
-    def __init__(self, scaler: Scaler, price_factors: dict[str, float]) -> None:
-        self.scaler, self.price_factors = scaler, price_factors
-        self.state = np.zeros((0, bars.STATE_SIZE))
-        self.last_close = np.zeros(0)  # 0 before a symbol's first bar
+    def __init__(self, scaler: Scaler, price_factors: Mapping[str, float]) -> None:
+        super().__init__("fields")
+        self.scaler, self.price_factors, self.resting = scaler, price_factors, Running()
+        self.schema = Schema(tuple(Column(column.name, column.group) for column in LEVELS.columns))
 
     def advance(self, market: Market) -> Inputs:
-        self.state = widened(self.state, len(market.symbols), 0)
-        own, volatility, age = bars.advance(market, self.state)
+        own, raw = super().advance(market), bar_levels(market, self.resting)
         rows, known = self.scaler.rows(market.symbols)
-        raw, low, width = _bar_levels(market), self.scaler.low[rows], self.scaler.width[rows]
-        closes = self._carried_closes(market)
-        raw[~market.present, : _CLOSE + 1] = closes[~market.present, None]
-        raw[..., : _CLOSE + 1] *= np.array([self.price_factors.get(name, 1.0) for name in market.symbols])[
-            :, None
-        ]
-        values = ((raw - low) / width * ((closes > 0) & known)[..., None]).astype(np.float32)
+        low, width = self.scaler.low[rows], self.scaler.width[rows]
+        factors = np.array([self.price_factors.get(name, 1.0) for name in market.symbols])
+        raw[..., LEVELS.places("price", "close")] *= factors[:, None]
+        values = ((raw - low) / width * ((raw[..., _CLOSE] > 0) & known)[..., None]).astype(np.float32)
         close = np.where(market.present, raw[..., _CLOSE], 1.0)
-        returns = own[..., bars.NAMES.index("raw_move")] * known
-        return Inputs(
-            values, volatility, age * known, returns, width[:, _CLOSE] / close, low[:, _CLOSE] / close - 1
-        )
-
-    def _carried_closes(self, market: Market) -> Array:
-        closes = np.vstack([widened(self.last_close, len(market.symbols), 0), market.price])
-        latest = np.maximum.accumulate(np.arange(len(closes))[:, None] * ~np.isnan(closes))
-        closes = np.take_along_axis(closes, latest, axis=0)
-        self.last_close = closes[-1]
-        return closes[1:]
+        unit, origin = width[:, _CLOSE] / close, low[:, _CLOSE] / close - 1
+        age, returns, present = own.age * known, own.series * known, own.present & known
+        return Inputs(values, own.volatility, age, returns, unit, origin, present)
 
 
 def _book_levels(market: Market, first_mid: Array) -> Array:
@@ -124,7 +118,3 @@ def _book_levels(market: Market, first_mid: Array) -> Array:
     levels = ladder(market).reshape(*market.present.shape, -1)
     parts = [np.where(np.isnan(levels), mid, levels), day_constants(market, first_mid), mid]
     return np.nan_to_num(np.concatenate(parts, axis=-1))
-
-
-def _bar_levels(market: Market) -> Array:
-    return np.nan_to_num(np.stack([market.fields[name] for name in BAR_FIELDS], axis=-1))

@@ -32,7 +32,7 @@ def horizon_steps(horizon: Horizon, market: Market) -> tuple[int, ...]:
     return tuple(sorted(steps))
 
 
-def check_reach(market: Market, horizon: int) -> None:
+def check_reach(market: Market, reach: int) -> None:
     """Refuse data in which no row has both its history and its outcome."""
     if not market.two_sided.any():
         raise InputError("No book has both a bid and an ask, so none can be forecast. Check the columns.")
@@ -40,11 +40,11 @@ def check_reach(market: Market, horizon: int) -> None:
         longest, history = int(market.age.max(initial=0)), BOOK_HISTORY
     else:
         longest, history = int(np.diff(np.flatnonzero(np.append(market.starts, True))).max(initial=0)), 1
-    if longest < history + horizon:
+    if longest < history + reach:
         window = f"a window of {history} steps and " if history > 1 else ""
         option = "--every" if history > 1 and longest <= history else "--horizon"
         raise InputError(
             f"Too few rows: the longest unbroken stretch has {longest:,} steps of "
-            f"{format_duration(market.clock.step_ms)}, and {window}a horizon of {horizon:,} need "
-            f"{history + horizon:,}. Give longer stretches, or a shorter {option}."
+            f"{format_duration(market.clock.step_ms)}, and {window}a horizon of {reach:,} need "
+            f"{history + reach:,}. Give longer stretches, or a shorter {option}."
         )

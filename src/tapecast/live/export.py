@@ -6,18 +6,13 @@ from typing import Any
 from urllib.parse import quote
 
 from tapecast.errors import InputError
-from tapecast.models.torch.estimator import NetworkLearner
-from tapecast.models.torch.onnx import onnx_graph
 from tapecast.outputs import check_file, new_file
-from tapecast.pipeline.model import Fitted
+from tapecast.pipeline.model import FittedModel
 
 
-def export(fitted: Fitted, path: str | Path, *, overwrite: bool = False) -> list[Path]:
+def export(fitted: FittedModel, path: str | Path, *, overwrite: bool = False) -> list[Path]:
     """Returns the files written: `path`, or `NAME.SYMBOL.onnx` beside it for each of several networks."""
-    path = Path(path)
-    networks = {symbol: one for symbol, one in fitted.learners.items() if isinstance(one, NetworkLearner)}
-    if not networks:
-        raise InputError(f"{fitted.name} is not a network, so it has no ONNX form. It does stream.")
+    path, networks = Path(path), fitted.estimators
     if path.suffix.lower() != ".onnx":
         raise InputError(f"Cannot tell how to write {path}. End its name with .onnx.")
     files = {
@@ -26,28 +21,26 @@ def export(fitted: Fitted, path: str | Path, *, overwrite: bool = False) -> list
     }
     for file in files.values():
         check_file(file, overwrite=overwrite)
-    graphs = {symbol: onnx_graph(learner) for symbol, learner in networks.items()}
-    for symbol, graph in graphs.items():
-        graph.metadata_props.add(
-            key="tapecast", value=json.dumps(_description(fitted, networks[symbol], symbol))
-        )
+    graphs = {symbol: estimator.onnx() for symbol, estimator in networks.items()}
+    for symbol, (graph, about) in graphs.items():
+        graph.metadata_props.add(key="tapecast", value=json.dumps(about | _description(fitted, symbol)))
         with new_file(files[symbol], overwrite=overwrite) as draft:
             draft.write_bytes(graph.SerializeToString())
     return list(files.values())
 
 
-def _description(fitted: Fitted, learner: NetworkLearner, symbol: str) -> dict[str, Any]:
-    columns = learner.task.columns.names
-    modes = [f"mode_{place + 1}" for place in range(learner.shape.inputs - len(columns))]
+def _description(fitted: FittedModel, symbol: str) -> dict[str, Any]:
+    spec, calibrations = fitted.spec, fitted.state.calibrations[symbol]
+    own = calibrations[: len(spec.horizons)]
     return {
-        "model": fitted.name,
-        "layout": learner.layout,
-        "step_ms": fitted.clock.step_ms,
-        "columns": [*modes, *columns],
-        "symbols": fitted.symbols,
+        "model": spec.name,
+        "step_ms": spec.clock.step_ms,
+        "symbols": spec.symbols,
         "only_for": symbol or None,
-        "output_horizons": fitted.learned_horizons,
-        "horizons": fitted.horizons,
-        "slopes": fitted.slopes,
-        "half_widths": fitted.half_widths,
+        "output_horizons": [label.horizon for label in spec.learned_labels],
+        "output_entries": [label.entry for label in spec.learned_labels],
+        "horizons": spec.horizons,
+        "slopes": [one.slope for one in own],
+        "half_widths": [one.half_width for one in own],
+        "tradable_slopes": [one.slope for one in calibrations[len(own) :]],
     }

@@ -4,7 +4,8 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, TypedDict
+from itertools import product
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,14 +13,9 @@ from numpy.typing import ArrayLike
 from tapecast.errors import InputError
 from tapecast.features.books import LEVELS
 from tapecast.live.clock import LiveClock
-from tapecast.live.engines import EngineName, engine_of, faster_engine
 from tapecast.live.rows import parse_row, parse_symbol, parse_time
-from tapecast.market.durations import format_duration
 from tapecast.market.market import LEVEL_FIELDS, Market
-from tapecast.models.registry import KIND_NAMES
-from tapecast.models.torch.devices import fixed_threads
-from tapecast.models.torch.estimator import NetworkLearner
-from tapecast.pipeline.model import Fitted
+from tapecast.pipeline.model import FittedModel
 from tapecast.pipeline.predictor import Predictor, first_step_needed
 
 
@@ -34,6 +30,7 @@ class Forecast(TypedDict):
     lower: float
     upper: float
     price: float
+    tradable: NotRequired[float]
 
 
 class Stream:
@@ -49,7 +46,7 @@ class Stream:
 
     def __init__(
         self,
-        fitted: Fitted,
+        fitted: FittedModel,
         history: Market | None = None,
         *,
         expect: Iterable[str] = (),
@@ -58,17 +55,24 @@ class Stream:
         if engine not in ("auto", "onnx", "torch"):
             raise InputError(f"There is no engine {engine!r}. Choose auto, onnx or torch.")
         if history is not None:
-            _check_history(history, fitted)
+            fitted.spec.check_data(history)
+            if not len(history):
+                raise InputError("The history is empty. Leave it out.")
         expected = [parse_symbol(symbol) for symbol in ([expect] if isinstance(expect, str) else expect)]
         self.fitted, self._predictor = fitted, Predictor(fitted, history)
         self.on_stray: Callable[[str], None] = warnings.warn
         self.on_note: Callable[[str], None] = warnings.warn
-        self._clock = LiveClock(fitted.kind, fitted.clock, expected, lambda message: self.on_stray(message))
-        self._clock.state.trained_depth = min(fitted.depth, LEVELS)
-        stocks = len(expected or (history or fitted).symbols)
-        self.engine = self._choose_engine(engine, stocks)  # None for a model that is not a network
+        spec = fitted.spec
+        self._clock = LiveClock(spec.kind, spec.clock, expected, lambda message: self.on_stray(message))
+        self._clock.state.trained_depth = min(spec.depth, LEVELS)
+        stocks = len(expected or (history or spec).symbols)
+        self.engine: str | None = None  # stays so for a model that is not a network
+        for symbol, estimator in fitted.estimators.items():
+            self._predictor.sessions[symbol], self.engine = estimator.live_session(
+                self.engine or engine, stocks
+            )
         if history is not None:
-            with fixed_threads(fitted.threads):
+            with fitted.spec.fixed_threads():
                 for _, piece in history.steps(first_step_needed(history, -1), len(history)).pieces(20_000):
                     self._predictor.advance(piece, wanted=False)
             self._clock.resume(history)
@@ -78,7 +82,7 @@ class Stream:
 
         A bad or late row raises `InputError` and changes nothing.
         """
-        self._clock.add(parse_row(row, self.fitted.kind, self.fitted.clock))
+        self._clock.add(parse_row(row, self.fitted.spec.kind, self.fitted.spec.clock))
         return self._forecasts()
 
     def push_step(self, timestamp: Any, symbols: Sequence[str], **fields: ArrayLike) -> list[Forecast]:
@@ -92,7 +96,7 @@ class Stream:
         for symbol, *values in zip(symbols, *columns.values(), strict=True):
             named = dict(zip(columns, values, strict=True), timestamp=timestamp, symbol=symbol)
             try:
-                rows.append(parse_row(named, self.fitted.kind, self.fitted.clock))
+                rows.append(parse_row(named, self.fitted.spec.kind, self.fitted.spec.clock))
             except InputError as error:
                 raise InputError(f"{symbol}: {error}") from None
         if not rows or len({row.symbol for row in rows}) < len(rows):
@@ -107,53 +111,24 @@ class Stream:
 
     def _forecasts(self) -> list[Forecast]:
         records: list[Forecast] = []
-        name, horizons = self.fitted.name, self.fitted.horizons
+        spec = self.fitted.spec
         while self._clock.completed:
             step = self._clock.completed.popleft()
-            forecasts, half_widths = (array[0].tolist() for array in self._predictor.advance(step))
-            moment = step.times[0].item()
-            for symbol, price, *own in zip(
-                step.symbols, (step.price[0] / step.price_scale).tolist(), forecasts, half_widths, strict=True
+            found = self._predictor.advance(step)
+            columns = {name: values[0].ravel().tolist() for name, values in found.items()}
+            quoted = zip(step.symbols, (step.price[0] / step.price_scale).tolist(), strict=True)
+            name, moment = spec.name, step.times[0].item()
+            for ((symbol, price), horizon), *values in zip(
+                product(quoted, spec.horizons), *columns.values(), strict=True
             ):
-                records += [
-                    {
-                        "model": name,
-                        "symbol": symbol,
-                        "timestamp": moment,
-                        "horizon": horizon,
-                        "forecast": forecast,
-                        "lower": forecast - half_width,
-                        "upper": forecast + half_width,
-                        "price": price * (1 + forecast),
-                    }
-                    for horizon, forecast, half_width in zip(horizons, *own, strict=True)
-                    if not math.isnan(forecast)
-                ]
+                if not math.isnan(values[0]):
+                    record: Any = {"model": name, "symbol": symbol, "timestamp": moment, "horizon": horizon}
+                    record.update(zip(columns, values, strict=True))
+                    record["price"] = price * (1 + record["forecast"])
+                    records.append(record)
         while self._clock.state.notes:
             self.on_note(self._clock.state.notes.pop(0))
         return records
-
-    def _choose_engine(self, asked: str, stocks: int) -> EngineName | None:
-        name: EngineName | None = None
-        for symbol, learner in self.fitted.learners.items():
-            if isinstance(learner, NetworkLearner):
-                if asked != "auto":
-                    name = "onnx" if asked == "onnx" else "torch"
-                elif name is None:
-                    name = faster_engine(learner, 1 if symbol and learner.layout == "window" else stocks)
-                self._predictor.runners[symbol] = learner.runner(engine_of(learner, name))
-        return name
-
-
-def _check_history(history: Market, fitted: Fitted) -> None:
-    if (history.kind, history.clock) != (fitted.kind, fitted.clock):
-        wanted, given = (
-            f"{KIND_NAMES[one.kind]} in steps of {format_duration(one.clock.step_ms)}"
-            for one in (fitted, history)
-        )
-        raise InputError(f"This model takes {wanted}, and the history holds {given}.")
-    if not len(history):
-        raise InputError("The history is empty. Leave it out.")
 
 
 def _columns(fields: Mapping[str, ArrayLike], count: int) -> dict[str, list[Any]]:

@@ -1,45 +1,136 @@
-"""What a `Forecaster` asks of any way to learn."""
+"""What the pipeline asks of any way to learn."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
-from tapecast.features.inputs import Columns, Inputs
+import numpy as np
+from threadpoolctl import threadpool_limits
+from typing_extensions import TypedDict
+
+from tapecast.errors import InputError
+from tapecast.features.inputs import Inputs
+from tapecast.features.schema import Schema
+from tapecast.labels import ReturnLabel
 from tapecast.market.market import Array, Kind
-from tapecast.models.splits import Lesson
 
 
 @dataclass(frozen=True)
 class Task:
-    """What a learner is built for."""
+    """What an estimator is built for."""
 
     name: str
     kind: Kind
-    columns: Columns
+    schema: Schema
     symbols: tuple[str, ...]  # seen in training
-    horizons: tuple[int, ...]  # learned, shortest first
-    asked: tuple[int, ...]  # the places, among those, of the horizons that are forecast
+    labels: tuple[ReturnLabel, ...]  # those that it may learn
+    asked: tuple[int, ...]  # the places, among those, of the labels that it forecasts
 
 
-class Runner(Protocol):
+@dataclass(frozen=True, eq=False)
+class TrainValSplit:
+    """One member's data. Labels are `[step, symbol, label]`, encoded, and NaN where there is none."""
+
+    inputs: Inputs
+    weights: Array  # (steps, symbols), about 1
+    labels: Array  # for training; none begins or ends in the held-out steps
+    held_out: slice
+    held_out_labels: Array  # for those steps alone; none ends after them
+    seed: int
+
+
+class Checkpoint(TypedDict):
+    step: int
+    train_loss: float
+    validation_loss: float
+
+
+class Fit(NamedTuple):
+    member: Any
+    curve: Sequence[Checkpoint] = ()
+
+
+class InferenceSession(Protocol):
     """Forecasts consecutive pieces of a market, and keeps between them whatever history it needs."""
 
     def advance(self, inputs: Inputs, symbols: Sequence[str], wanted: Array) -> Array:
-        """Outputs `[step, symbol, asked horizon]`. Only the wanted rows need to mean anything."""
+        """Outputs `[step, symbol, asked label]`. Only the wanted rows need to mean anything."""
         ...
 
 
-class Learner(Protocol):
-    """An ensemble that grows by a member per lesson."""
+class Estimator:
+    """An ensemble, with a member for each split of the training days. Class attributes say what it can do."""
 
-    def learn(self, lesson: Lesson) -> tuple[Array, list[dict[str, Any]]]:
-        """Add a member. Returns its outputs on the held-out steps (NaN for none) and its training curve."""
-        ...
+    learns: ClassVar[bool] = True
+    windowed: ClassVar[bool] = False  # it reads the last `window` steps at once
+    cross_sectional: ClassVar[bool] = False  # it reads all stocks at once
+    saved_as: ClassVar[str | None] = None  # its key in `registry.UNREGISTERED`, if it loads unregistered
+    held_out_rows: ClassVar[dict[Kind, int]] = {"book": 10_000, "bars": 10_000}  # calibration forecasts these
 
-    def runner(self) -> Runner: ...
+    def __init__(self, task: Task, settings: Any, prototype: Any = None, device: str = "cpu") -> None:
+        self.task, self.settings, self.prototype = task, settings, prototype
+        self.members: list[Any] = []
 
-    def state(self) -> dict[str, Array | str]:
-        """The fitted members, as named arrays or texts."""
-        ...
+    @classmethod
+    def check_device(cls, device: str) -> None:
+        if device not in ("auto", "cpu", "cuda"):
+            raise InputError(f"There is no --device {device!r}. Choose auto, cpu or cuda.")
 
-    def restore(self, state: dict[str, Any], members: int) -> None: ...
+    @classmethod
+    def fixed_threads(cls, count: int) -> AbstractContextManager[Any]:
+        """Sums depend on how they are split, so a fixed count makes results the same on any machine."""
+        return threadpool_limits(count, "blas")
+
+    @classmethod
+    def history(cls, settings: Any, kind: Kind) -> int:
+        """The unbroken steps that one forecast must have behind it."""
+        return 1
+
+    @classmethod
+    def library_parameters(cls, prototype: Any) -> Collection[str]:
+        """The parameters of an underlying library, which users may set beside the settings."""
+        return ()
+
+    def fit(self, split: TrainValSplit) -> Fit:
+        """One new member. It leaves the estimator as it is, so that members can be fitted anywhere."""
+        raise NotImplementedError
+
+    def session(self, members: Sequence[Any] | None = None) -> InferenceSession:
+        """For the mean of these members; by default, of all."""
+        raise NotImplementedError
+
+    def live_session(self, engine: str, stocks: int) -> tuple[InferenceSession, str | None]:
+        """A session for single steps, and the engine that runs it if there is a choice."""
+        return self.session(), None
+
+    def state(self) -> dict[str, Array | bytes]:
+        """The fitted members, in forms that cannot run code."""
+        raise NotImplementedError
+
+    def restore(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def graph(self, inputs: Inputs, steps: Array) -> Array | None:
+        """Who reads whom among the training symbols, `(steps, reader, source)`, if that is learned."""
+        return None
+
+    def onnx(self) -> tuple[Any, dict[str, Any]]:
+        """The ensemble as an ONNX graph, and what a caller needs to know of its inputs."""
+        raise InputError(f"{self.task.name} is not a network, so it has no ONNX form. It does stream.")
+
+
+def has_label(labels: Array) -> Array:
+    """Which `[step, symbol]` rows have any label."""
+    return np.asarray(~np.isnan(labels).all(-1))
+
+
+def thinned(rows: Array, most: int) -> tuple[Array, Array]:
+    """The steps and symbols of at most about `most` of these rows, evenly spaced in time."""
+    stride = max(-(-int(rows.sum()) // most), 1)
+    steps, symbols = np.nonzero(rows[::stride])
+    return steps * stride, symbols
+
+
+def too_few_rows(detail: str) -> InputError:
+    return InputError(f"Too few rows to fit a model: {detail}. Give more data or a shorter --horizon.")

@@ -1,7 +1,11 @@
 """The models by name, and their settings for a kind of data."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections import UserDict
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 from pydantic import ValidationError
@@ -9,59 +13,74 @@ from pydantic import ValidationError
 from tapecast.errors import InputError
 from tapecast.market.market import Kind
 from tapecast.models.base import Model
-from tapecast.models.baselines import LIGHTGBM, NO_CHANGE, RIDGE
 from tapecast.models.settings import Settings
-from tapecast.models.torch.networks.a_bilstm import A_BILSTM
-from tapecast.models.torch.networks.agkn import AGKN_MODEL
-from tapecast.models.torch.networks.crossflow import CROSSFLOW
-from tapecast.models.torch.networks.deepatt import DEEPATT
-from tapecast.models.torch.networks.deeplob import DEEPLOB
-from tapecast.models.torch.networks.fdg_trans import FDG_TRANS
-from tapecast.models.torch.networks.kervolution import KERVOLUTION
-from tapecast.models.torch.networks.lstnet import LSTNET
-from tapecast.models.torch.networks.mhf import MHF_MODEL
-from tapecast.models.torch.networks.tlob import TLOB_MODEL
 
-MODELS = {
-    model.name: model
-    for model in (
-        NO_CHANGE,
-        RIDGE,
-        LIGHTGBM,
-        CROSSFLOW,
-        FDG_TRANS,
-        DEEPLOB,
-        MHF_MODEL,
-        DEEPATT,
-        TLOB_MODEL,
-        AGKN_MODEL,
-        KERVOLUTION,
-        A_BILSTM,
-        LSTNET,
-    )
+# Each model's module, which names it `MODEL`. It is imported on first use, since PyTorch is slow to load.
+_SHIPPED = {
+    "no-change": "no_change",
+    "ridge": "linear",
+    "lightgbm": "boosting",
+    "crossflow": "torch.networks.crossflow",
+    "fdg-trans": "torch.networks.fdg_trans",
+    "deeplob": "torch.networks.deeplob",
+    "mhf": "torch.networks.mhf",
+    "deepatt": "torch.networks.deepatt",
+    "tlob": "torch.networks.tlob",
+    "agkn": "torch.networks.agkn",
+    "kervolution": "torch.networks.kervolution",
+    "a-bilstm": "torch.networks.a_bilstm",
+    "lstnet": "torch.networks.lstnet",
 }
 DEFAULT_MODEL = "crossflow"
 KIND_NAMES = {"book": "order books", "bars": "bars"}
+NO_FEATURES = "no-features"  # a variant of every model that can read a user's columns
 
 
-def register(model: Model) -> None:
-    """Add a model of your own, or replace one that you added."""
-    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", model.name):
-        raise InputError(f"A model's name takes small letters, digits, - and _, unlike {model.name!r}.")
-    if model.name in _SHIPPED:
-        raise InputError(f"{model.name} is one of tapecast's own models. Choose another name.")
-    MODELS[model.name] = model
+class _Registry(UserDict[str, Any]):
+    def __getitem__(self, name: str) -> Model:
+        entry = self.data[name]
+        return import_module(f"tapecast.models.{entry}").MODEL if isinstance(entry, str) else entry
+
+
+MODELS = _Registry(_SHIPPED)
+# Estimators whose saved form is complete, so that a user's model loads where it is not registered.
+UNREGISTERED: dict[str, Callable[[str], Model]] = {
+    "scikit": lambda name: import_module("tapecast.models.scikit").regressor_model(name)
+}
+
+
+def register(name: str, model: Any, settings: type[Settings] | None = None) -> None:
+    """Add a model of your own for books and bars, in this Python process, or replace one that you added.
+
+    `model` is a scikit-learn regressor or pipeline, or a function `(settings, shape)` that builds a PyTorch
+    module from one stock's windows `(batch, settings.window, shape.inputs)` to `(batch, shape.outputs)`.
+    A network's `settings` is a subclass of `NetworkSettings`, if it needs one.
+    """
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
+        raise InputError(f"A model's name takes small letters, digits, - and _, unlike {name!r}.")
+    if name in _SHIPPED:
+        raise InputError(f"{name} is one of tapecast's own models. Choose another name.")
+    if not hasattr(model, "get_params") and callable(model):
+        MODELS[name] = import_module("tapecast.models.torch.window").network_model(name, model, settings)
+    elif isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "predict")) or settings:
+        raise InputError(
+            "Register a regressor that is built but not fitted, such as ExtraTreesRegressor(), "
+            "or a function that builds a network."
+        )
+    else:
+        MODELS[name] = import_module("tapecast.models.scikit").regressor_model(name, model)
 
 
 def find(name: str) -> tuple[Model, Mapping[str, Any]]:
     """The model behind a name such as `agkn` or `agkn/no-kernel`, and what its variant changes."""
-    base, slash, variant = name.partition("/")
+    base, slash, variant = name.removesuffix(f"/{NO_FEATURES}").partition("/")
     if base not in MODELS:
         raise InputError(f"There is no model {base!r}. The models are {', '.join(MODELS)}.")
     model = MODELS[base]
     if slash and variant not in model.variants:
         raise InputError(f"{base} has no variant {variant!r}. It has {', '.join(model.variants) or 'none'}.")
-    return model, model.variants.get(variant, {})
+    without = {"features": False} if name.endswith(f"/{NO_FEATURES}") else {}
+    return model, {**model.variants.get(variant, {}), **without}
 
 
 def settings_class(name: str, kind: Kind) -> type[Settings]:
@@ -80,34 +99,44 @@ def resolve(name: str, kind: Kind, recipe: str, changes: Mapping[str, Any]) -> S
     if recipe not in ("default", "paper"):
         raise InputError(f"There is no recipe {recipe!r}. Choose default or paper.")
     (model, variant), schema = find(name), settings_class(name, kind)
-    for key in changes:
-        if key not in schema.model_fields:
+    values = {**(model.paper if recipe == "paper" else {}), **changes, **variant}
+    for key, value in values.items():
+        if key in schema.model_fields:
+            if isinstance(value, str) and value.lower() == "none":
+                values[key] = None if "None" in str(schema.model_fields[key].annotation) else "none"
+        elif key in _library_parameters(name):
+            values[key] = _parameter(key, value)
+        else:
             raise InputError(
                 f"{model.name} has no setting {key!r}. `tapecast models {model.name}` lists them."
             )
-    values = {**(model.paper if recipe == "paper" else {}), **changes, **variant}
-    for key, value in values.items():
-        if isinstance(value, str) and value.lower() == "none":
-            values[key] = None if "None" in str(schema.model_fields[key].annotation) else "none"
     try:
-        return schema(**values)
+        settings = schema(**values)
     except ValidationError as error:
         fault = error.errors()[0]
         setting = f"{fault['loc'][0]}={fault['input']}" if fault["loc"] else "its settings"
         reason = fault["msg"].removeprefix("Value error, ")
         raise InputError(f"{model.name} cannot take {setting}: {reason[0].lower()}{reason[1:]}.") from None
+    if settings.shared.inputs == "windows" and not (kind == "bars" and model.estimator.windowed):
+        raise InputError(
+            f"{model.name} cannot take inputs=windows, which is for networks on windows of bars."
+        )
+    return settings
 
 
 def share_out(names: list[str], kind: Kind, changes: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """Each model's part of shared settings: `steps` goes to all that have it, `agkn.steps` to one."""
     shares: dict[str, dict[str, Any]] = {name: {} for name in names}
     known = {name: settings_class(name, kind).model_fields for name in names}
-    for scoped in sorted(changes, key=lambda key: ("." in key, "/" in key)):
+    for scoped in sorted(changes, key=lambda key: ("." in key, key.count("/"))):
         scope, _, key = scoped.rpartition(".")
-        addressed = [name for name in names if scope in ("", name, name.partition("/")[0])]
+        addressed = [name for name in names if not scope or f"{name}/".startswith(f"{scope}/")]
         if not addressed:
             raise InputError(f"The setting {scoped} is for {scope}, which is not among the models chosen.")
-        takers = [name for name in addressed if key in known[name]]
+        # A library's parameter comes second, since LightGBM also knows `loss` and other words of ours.
+        takers = [name for name in addressed if key in known[name]] or [
+            name for name in addressed if key in _library_parameters(name)
+        ]
         if not takers:
             raise InputError(
                 f"There is no setting {key!r} in {', '.join(addressed)}. `tapecast models NAME` lists them."
@@ -117,4 +146,17 @@ def share_out(names: list[str], kind: Kind, changes: Mapping[str, Any]) -> dict[
     return shares
 
 
-_SHIPPED = frozenset(MODELS)
+def _library_parameters(name: str) -> Collection[str]:
+    model, _ = find(name)
+    return model.estimator.library_parameters(model.prototype)
+
+
+def _parameter(key: str, value: Any) -> Any:
+    """As plain JSON, since it is saved. From `--set` it comes as text."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return json.loads(value.lower().replace("none", "null"))
+    try:
+        return json.loads(json.dumps(value, default=lambda number: number.item(), allow_nan=False))
+    except (AttributeError, ValueError):
+        raise InputError(f"The setting {key} must be a number, a text or a list, not {value!r}.") from None

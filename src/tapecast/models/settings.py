@@ -28,12 +28,19 @@ Loss = Literal["mse", "mae", "rmse", "huber"]
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
+    @property
+    def shared(self) -> "FitSettings":
+        """The settings that the pipeline reads. A model that does not learn has none of its own."""
+        return self if isinstance(self, FitSettings) else _NOTHING_TO_LEARN
+
 
 class FitSettings(Settings):
     """What every model that learns has."""
 
     inputs: InputSet = "market"
-    """market: own and others' features; own; fields: the bare book or bar; levels: that, min-max scaled."""
+    """market: own and others' features; own; fields: the bare book or bar; levels, windows: that, scaled."""
+    features: bool = True
+    """Read your own columns, from --features and --join."""
     pooling: Literal["all", "targets", "each"] = "all"
     """One model that learns from all stocks, one that learns from the targets, or a model for each target."""
     members: Members = 1
@@ -48,6 +55,8 @@ class FitSettings(Settings):
     """Books: learn a long horizon from its first fifth plus a linear forecast of the rest."""
     rank: bool = True
     """Bars: with 20 stocks or more, learn each step's ranks rather than its returns."""
+    tradable: bool = True
+    """Bars with entry=close: also forecast the return from the first price that can be traded."""
     calibrate: bool = True
     """Scale the forecasts by their slope against outcomes on the held-out days."""
     threads: Annotated[int, Field(ge=1, le=256)] = 1
@@ -57,6 +66,24 @@ class FitSettings(Settings):
     def reads_constants(self) -> bool:
         """Whether the inputs end with the day's open and the previous close."""
         return False
+
+    @property
+    def steps_read(self) -> int:
+        """How many steps the model reads at once."""
+        return 1
+
+
+_NOTHING_TO_LEARN = FitSettings(inputs="own", extra_horizons=(), rank=False, tradable=False, calibrate=False)
+
+
+class LibrarySettings(FitSettings):
+    """Any further setting is a parameter of the underlying library."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
 
 
 class NetworkSettings(FitSettings):
@@ -94,6 +121,10 @@ class NetworkSettings(FitSettings):
         return self
 
     @property
+    def steps_read(self) -> int:
+        return self.window
+
+    @property
     def decomposer(self) -> Decomposition | None:
         """How each window's mid-prices become input channels, if they do."""
         return None
@@ -116,6 +147,7 @@ _AS_PUBLISHED = {
     "mirror": False,
     "smooth_labels": False,
     "rank": False,
+    "tradable": False,
     "calibrate": False,
     "steps": None,
     "optimiser": "adam",
@@ -131,6 +163,7 @@ FDG_TRANS_RECIPE = _AS_PUBLISHED | {
     "weight_decay": 0.0,
 }
 AGKN_RECIPE = _AS_PUBLISHED | {
+    "inputs": "windows",
     "pooling": "targets",
     "epochs": 500,
     "batch": 2048,

@@ -1,34 +1,54 @@
 """From held-out forecasts to the scale of the forecasts and the width of their intervals."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
+from tapecast.labels.transforms import LABEL_LIMIT
 from tapecast.market.market import Array
-from tapecast.models.splits import LABEL_LIMIT
 
+LEAST_SLOPE = 0.05  # a forecast keeps its sign, and so its ranks
+_MOST_SLOPE = 1.5
 _BLOCKS = 20
+_REACHES_PER_BLOCK = 4
 _PRIOR_SD = 0.3  # of the slope around 1, so that a few noisy days cannot move it far
-_EVIDENCE = (1, 3)  # standard errors above zero: below the first, luck; from the second, a signal
-_SLOPES = (0.05, 1.5)  # a forecast keeps its sign, and so its ranks
 
 
-def slope(forecasts: Array, outcomes: Array) -> float:
-    """The factor that fits forecasts to outcomes. Both are in volatilities, and in time order."""
+@dataclass(frozen=True)
+class Calibration:
+    slope: float
+    half_width: float  # in volatilities over the horizon
+    market: tuple[float, ...] = ()  # for a model of ranks, the coefficients of `market_return.forecast`
+
+
+def slope(
+    forecasts: Array, outcomes: Array, steps: Array, reach: int, evidence: tuple[float, float] = (1, 3)
+) -> float:
+    """The factor that fits forecasts to outcomes. Both are in volatilities, and in the order of `steps`.
+
+    Below the first `evidence`, in standard errors, it counts as luck and is 0. From the second it is whole.
+    """
+    from scipy.special import stdtr, stdtrit  # slow to import
+
     outcomes = np.clip(outcomes, -LABEL_LIMIT, LABEL_LIMIT)
     energy = float(forecasts @ forecasts)
     if energy < 1e-12:
         return 1.0
     fitted = float(forecasts @ outcomes) / energy
-    # Neighbouring errors are far from independent, so the uncertainty comes from long blocks.
-    blocks = np.array_split(forecasts * (outcomes - fitted * forecasts), _BLOCKS)
+    # Overlapping outcomes share their errors, so the uncertainty comes from blocks several horizons long.
+    count = int(np.clip(len(np.unique(steps // reach)) // _REACHES_PER_BLOCK, 2, _BLOCKS))
+    blocks = np.array_split(forecasts * (outcomes - fitted * forecasts), count)
     variance = sum(float(block.sum()) ** 2 for block in blocks) / energy**2
+    variance *= (1 - 1 / _BLOCKS) / (1 - 1 / count)
     likely = 1 + (fitted - 1) * _PRIOR_SD**2 / (_PRIOR_SD**2 + variance)
-    shown = np.interp(fitted / math.sqrt(variance + 1e-24), _EVIDENCE, (0, 1))
-    return float(np.clip(likely * shown, *_SLOPES))
+    # Few blocks give an unsure variance, so Student's t asks for more of them.
+    needed = stdtrit(count - 1, stdtr(_BLOCKS - 1, evidence))
+    shown = np.interp(fitted / math.sqrt(variance + 1e-24), needed, (0, 1))
+    return float(np.clip(likely * shown, 0, _MOST_SLOPE))
 
 
 def half_width(errors: Array, coverage: float) -> float:
-    """The split-conformal bound on absolute errors."""
+    """The quantile of the absolute errors."""
     rank = min(math.ceil((len(errors) + 1) * coverage), len(errors)) - 1
     return float(np.partition(np.abs(errors), rank)[rank])

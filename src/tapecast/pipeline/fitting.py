@@ -1,145 +1,197 @@
 """Fit a model on a market: labels, members, then calibration. It sees nothing beyond that market."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
 import numpy as np
-import torch
 
 from tapecast import progress
+from tapecast.features.cross_section import is_cross_section
+from tapecast.features.featurizer import Featurizer
 from tapecast.features.inputs import Inputs
 from tapecast.features.levels import Scaler
-from tapecast.labels import BOOK_HISTORY, ReturnLabel, forecastable
+from tapecast.features.user_columns import Encoding
+from tapecast.labels import BOOK_HISTORY, forecastable
+from tapecast.labels.transforms import Transform
 from tapecast.market.market import Array, Market
 from tapecast.market.store import release
-from tapecast.models.settings import FitSettings
-from tapecast.models.splits import LABEL_LIMIT, RANKED_FROM, held_out_blocks, lessons, ranked, too_few_rows
-from tapecast.pipeline import calibration
-from tapecast.pipeline.model import Fitted
+from tapecast.models.estimator import Checkpoint, Estimator, too_few_rows
+from tapecast.pipeline import calibration, held_out, market_return
+from tapecast.pipeline.calibration import Calibration
+from tapecast.pipeline.model import POOLED, FittedModel, ModelSpec, ModelState, transform_for
+from tapecast.pipeline.splits import held_out_blocks, train_val_split
 
-_FEWEST_STEPS = 20
+FEWEST_STEPS = 20
 _WARM_UP = BOOK_HISTORY // 4  # steps before a book's running scales are fit to learn from
 
-# Steps, symbols and raw forecasts `[row, horizon]` of rows that their member did not train on.
-HeldOut = tuple[Array, Array, Array]
+
+class HeldOut(NamedTuple):
+    """Rows that their member did not train on, in time order."""
+
+    steps: Array
+    symbols: Array
+    forecasts: Array  # (rows, labels), as returns
 
 
-def fit(fitted: Fitted, market: Market, interval: float, seed: int, device: torch.device) -> None:
-    """Fill in what is learned. The market holds exactly `fitted.symbols`."""
-    settings = fitted.settings
-    if isinstance(settings, FitSettings) and settings.inputs == "levels":
-        fitted.scaler = Scaler.fit(market)
-    inputs = fitted.input_maker().run(market)
-    known = known_outcomes(fitted, market)
-    scored = known & fitted.is_target(market.symbols)
-    if scored.any(1).sum() < _FEWEST_STEPS and getattr(settings, "pooling", "all") == "all":
+class MemberFit(NamedTuple):
+    member: Any
+    curve: Sequence[Checkpoint]
+    held_out: HeldOut
+    importance: dict[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSet:
+    """What the members of one estimator share."""
+
+    spec: ModelSpec
+    inputs: Inputs
+    transform: Transform
+    encoded: Array  # (steps, symbols, learned labels)
+    weights: Array
+    scored: Array  # the rows that calibrate it
+
+
+def fit(
+    spec: ModelSpec, market: Market, device: str, *, explain: bool = False
+) -> tuple[FittedModel, dict[str, float]]:
+    """The model and, if asked to `explain`, the importance of its inputs. The market holds `spec.symbols`."""
+    settings, featurizer = spec.settings.shared, fitted_featurizer(spec, market)
+    inputs, known, targets = (
+        featurizer.run(market),
+        known_outcomes(spec, market),
+        spec.is_target(market.symbols),
+    )
+    scored = known & targets
+    if scored.any(1).sum() < FEWEST_STEPS and settings.pooling == "all":
         scored = known  # a target that is new, or gone, is calibrated on the other stocks
     release(market)  # from here on, the inputs and the prices stand for the books
-    if (steps := int(scored.any(1).sum())) < _FEWEST_STEPS:
+    if (steps := int(scored.any(1).sum())) < FEWEST_STEPS:
         raise too_few_rows(
-            f"{steps} training steps have their history and outcome, and {_FEWEST_STEPS} are needed"
+            f"{steps} training steps have their history and outcome, and {FEWEST_STEPS} are needed"
         )
-    if isinstance(settings, FitSettings):
-        held_out = _learn(fitted, settings, market, inputs, scored, seed, device)
-    else:
-        at, symbols = np.nonzero(scored)
-        held_out = (at, symbols, np.zeros((len(at), len(fitted.horizons))))
-    _calibrate(fitted, market, inputs, held_out, interval)
 
-
-def known_outcomes(fitted: Fitted, market: Market) -> Array:
-    """The rows of stocks, not indices, that have their history and the longest horizon's outcome."""
-    known = forecastable(market) & ~np.isnan(ReturnLabel(fitted.horizons[-1]).training_outcomes(market))
-    return known & ~np.isin(market.symbols, fitted.indices)
-
-
-def own_model_symbols(fitted: Fitted, market: Market) -> list[str]:
-    """The targets with enough rows for a model of their own. Any other gets no forecast."""
-    enough = known_outcomes(fitted, market).sum(0) >= max(_FEWEST_STEPS, 2 * fitted.horizons[-1])
-    return np.array(market.symbols)[enough & fitted.is_target(market.symbols)].tolist()
-
-
-def _learn(
-    fitted: Fitted,
-    settings: FitSettings,
-    market: Market,
-    inputs: Inputs,
-    scored: Array,
-    seed: int,
-    device: torch.device,
-) -> HeldOut:
-    targets = fitted.is_target(market.symbols)
-    taught = ~np.isin(market.symbols, fitted.indices) if settings.pooling == "all" else targets
-    crowded = np.median((market.present & taught).sum(1)) >= RANKED_FROM
-    fitted.ranked = bool(market.kind == "bars" and settings.rank and crowded and fitted.scaler is None)
-    labels = _labels(fitted, market, inputs, taught)
-    weights = _weights(fitted, inputs)
-    groups = {"": taught}
+    train_symbols = {POOLED: ~np.isin(market.symbols, spec.indices) if settings.pooling == "all" else targets}
     if settings.pooling == "each":
-        groups = {symbol: np.array(market.symbols) == symbol for symbol in own_model_symbols(fitted, market)}
-        if not groups:
+        train_symbols = {name: np.array(market.symbols) == name for name in own_model_symbols(spec, market)}
+        if not train_symbols:
             raise too_few_rows("no stock has enough training steps for a model of its own")
-    columns = fitted.input_maker().columns
-    smooth_with = columns if settings.smooth_labels and columns.signed else None
+    rankable = settings.rank and market.kind == "bars" and featurizer.built_in.target == "volatilities"
+    ranked = (
+        rankable and POOLED in train_symbols and is_cross_section(market.eligible & train_symbols[POOLED])
+    )
+    transform = transform_for(featurizer, ranked=ranked)
 
-    longest = fitted.learned_horizons.index(fitted.horizons[-1])
-    parts: list[HeldOut] = []
-    for symbol, group in progress.track(list(groups.items()), f"Fitting {fitted.name}, stocks"):
-        learner = fitted.learners[str(symbol)] = fitted.new_learner(device)
-        # A block must outlast the horizon to hold an outcome.
-        least = min(2.5 * fitted.horizons[-1] / scored[:, group].any(1).sum(), 0.45)
-        blocks = held_out_blocks(market, scored[:, group], settings.members, max(settings.validation, least))
-        own = labels if not symbol else np.where(group[:, None], labels, np.float32(np.nan))
-        course = lessons(inputs, weights, own, fitted.learned_horizons, blocks, seed, smooth_with)
-        for lesson in progress.track(course, f"Fitting {fitted.name}, members", settings.members):
-            if any(np.isnan(part[..., longest]).all() for part in (lesson.labels, lesson.held_out_labels)):
-                raise too_few_rows(
-                    f"no outcome of {symbol or 'any stock'} fits in both the training and the held-out part"
-                )
-            outputs, curve = learner.learn(lesson)
-            fitted.curve = fitted.curve or curve
-            block = inputs.steps(lesson.held_out.start, lesson.held_out.stop)
-            forecasts = block.origin[..., None] + outputs * fitted.units(block, fitted.horizons)
-            usable = scored[lesson.held_out] & ~np.isnan(
-                outputs[..., 0] + lesson.held_out_labels[..., longest]
+    estimators, calibrations, first = {}, {}, None
+    for symbol, group in progress.track(list(train_symbols.items()), f"Fitting {spec.name}, stocks"):
+        estimator = estimators[symbol] = spec.estimator(featurizer.schema, device)
+        if estimator.learns:
+            encoded = _encoded(spec, market, inputs, transform, group)
+            training = TrainingSet(
+                spec, inputs, transform, encoded, transform.weights(inputs), scored & group
             )
-            steps, symbols = np.nonzero(usable)
-            parts.append((steps + lesson.held_out.start, symbols, forecasts[usable]))
-    steps, symbols, forecasts = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    if not len(steps):
-        raise too_few_rows("the targets have no outcome in the held-out days")
-    order = np.argsort(steps, kind="stable")
-    return steps[order], symbols[order], forecasts[order]
-
-
-def _labels(fitted: Fitted, market: Market, inputs: Inputs, taught: Array) -> Array:
-    labels = np.empty((*market.present.shape, len(fitted.learned_horizons)), np.float32)
-    usable = taught & (inputs.age >= (_WARM_UP if market.kind == "book" else 1))
-    for column, horizon in enumerate(fitted.learned_horizons):
-        returns = np.where(usable, ReturnLabel(horizon).training_outcomes(market), np.nan)
-        if fitted.ranked:
-            labels[..., column] = ranked(returns)
+            fits = _fit_members(estimator, training, market, explain=explain and not first)
+            estimator.members, first = [one.member for one in fits], first or fits[0]
+            rows = _joined([one.held_out for one in fits])
         else:
-            labels[..., column] = (returns - inputs.origin) / fitted.units(inputs, (horizon,))[..., 0]
-    return labels if fitted.scaler else labels.clip(-LABEL_LIMIT, LABEL_LIMIT, out=labels)
+            at, symbols = np.nonzero(scored)
+            rows = HeldOut(at, symbols, estimator.session().advance(inputs, spec.symbols, scored)[scored])
+        calibrations[symbol] = _calibrations(spec, market, inputs, rows, group if ranked else None)
+    state = ModelState(
+        featurizer.schema, calibrations, ranked, featurizer.encodings, tuple(first.curve if first else ())
+    )
+    return FittedModel(spec, state, estimators, featurizer.scaler), first.importance if first else {}
 
 
-def _weights(fitted: Fitted, inputs: Inputs) -> Array:
-    """Scores count returns, and labels volatilities. Weighing a stock's lively rows more meets halfway."""
-    if fitted.ranked or fitted.scaler:
-        return np.ones_like(inputs.volatility)
-    usual = inputs.volatility.mean(0, where=inputs.present, dtype=np.float64)
-    return np.minimum(inputs.volatility / usual, 3).astype(np.float32)
+def fitted_featurizer(spec: ModelSpec, market: Market) -> Featurizer:
+    scaler = Scaler.fit(market) if spec.settings.shared.inputs == "levels" else None
+    return spec.featurizer(tuple(Encoding.fit(name, market) for name in spec.features), scaler)
 
 
-def _calibrate(fitted: Fitted, market: Market, inputs: Inputs, held_out: HeldOut, interval: float) -> None:
-    steps, symbols, forecasts = held_out
-    calibrate = isinstance(fitted.settings, FitSettings) and fitted.settings.calibrate
-    slopes, half_widths = [], []
-    for column, horizon in enumerate(fitted.horizons):
-        scale = inputs.volatility[steps, symbols] * np.sqrt(horizon)
-        outcome, forecast = (
-            ReturnLabel(horizon).outcomes(market)[steps, symbols] / scale,
-            forecasts[:, column] / scale,
-        )
-        outcome, forecast = outcome[~np.isnan(outcome)], forecast[~np.isnan(outcome)]
-        slopes.append(calibration.slope(forecast, outcome) if calibrate else 1.0)
-        half_widths.append(calibration.half_width(outcome - slopes[-1] * forecast, interval))
-    fitted.slopes, fitted.half_widths = tuple(slopes), tuple(half_widths)
+def fit_member(
+    estimator: Estimator, training: TrainingSet, block: slice, number: int, *, explain: bool = False
+) -> MemberFit:
+    """It depends on its arguments alone, so members can be fitted in any order and any process."""
+    spec, task = training.spec, estimator.task
+    seed = int(np.random.SeedSequence([spec.seed, number]).generate_state(1)[0])
+    smooth_with = task.schema if spec.settings.shared.smooth_labels and task.schema.places("signed") else None
+    split = train_val_split(
+        training.inputs, training.weights, training.encoded, task.labels, block, seed, smooth_with
+    )
+    if any(
+        np.isnan(part[..., at]).all() for part in (split.labels, split.held_out_labels) for at in task.asked
+    ):
+        raise too_few_rows("no outcome fits in both the training and the held-out part")
+    member, curve = estimator.fit(split)
+    outputs, inputs = held_out.held_out_outputs(estimator, member, split), training.inputs
+    horizons = [label.horizon for label in spec.labels]
+    forecasts = training.transform.decode(outputs, inputs.steps(block.start, block.stop), horizons)
+    longest = split.held_out_labels[..., task.labels.index(spec.longest)]
+    usable = training.scored[block] & ~np.isnan(outputs[..., 0] + longest)
+    steps, symbols = np.nonzero(usable)
+    importance = held_out.importance(estimator, member, split) if explain else {}
+    return MemberFit(member, curve, HeldOut(steps + block.start, symbols, forecasts[usable]), importance)
+
+
+def known_outcomes(spec: ModelSpec, market: Market) -> Array:
+    """The rows of stocks, not indices, that have their history and the longest horizon's outcome."""
+    known = forecastable(market) & ~np.isnan(spec.longest.training_outcomes(market))
+    return known & ~np.isin(market.symbols, spec.indices)
+
+
+def own_model_symbols(spec: ModelSpec, market: Market) -> list[str]:
+    """The targets with enough rows for a model of their own. Any other gets no forecast."""
+    enough = known_outcomes(spec, market).sum(0) >= max(FEWEST_STEPS, 2 * spec.longest.reach)
+    return np.array(market.symbols)[enough & spec.is_target(market.symbols)].tolist()
+
+
+def _fit_members(
+    estimator: Estimator, training: TrainingSet, market: Market, *, explain: bool
+) -> list[MemberFit]:
+    spec, settings = training.spec, training.spec.settings.shared
+    # A block must outlast the labels' reach to hold an outcome.
+    least = min(2.5 * max(label.reach for label in spec.labels) / training.scored.any(1).sum(), 0.45)
+    blocks = held_out_blocks(market, training.scored, settings.members, max(settings.validation, least))
+    return [
+        fit_member(estimator, training, block, number, explain=explain and not number)
+        for number, block in enumerate(progress.track(blocks, f"Fitting {spec.name}, members"))
+    ]
+
+
+def _encoded(spec: ModelSpec, market: Market, inputs: Inputs, transform: Transform, group: Array) -> Array:
+    encoded = np.empty((*market.present.shape, len(spec.learned_labels)), np.float32)
+    usable = group & (inputs.age >= (_WARM_UP if market.kind == "book" else 1))
+    for column, label in enumerate(spec.learned_labels):
+        returns = np.where(usable, label.training_outcomes(market), np.nan)
+        encoded[..., column] = transform.encode(returns, inputs, label.horizon)
+    return encoded
+
+
+def _joined(parts: Sequence[HeldOut]) -> HeldOut:
+    steps, symbols, forecasts = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    order = np.argsort(steps, kind="stable")
+    return HeldOut(steps[order], symbols[order], forecasts[order])
+
+
+def _calibrations(
+    spec: ModelSpec, market: Market, inputs: Inputs, rows: HeldOut, ranked_among: Array | None
+) -> tuple[Calibration, ...]:
+    calibrations = []
+    for column, label in enumerate(spec.labels):
+        outcomes, coefficients = label.outcomes(market), tuple[float, ...]()
+        if ranked_among is not None:
+            returns = np.where(ranked_among, label.training_outcomes(market), np.nan)
+            coefficients, shared = market_return.fit(inputs, returns, label)
+            outcomes -= shared
+        known = ~np.isnan(outcomes[rows.steps, rows.symbols])
+        if not known.any():
+            raise too_few_rows("the targets have no outcome in the held-out days")
+        cells = rows.steps[known], rows.symbols[known]
+        scale = inputs.volatility[cells] * np.sqrt(label.horizon)
+        outcome, forecast, slope = outcomes[cells] / scale, rows.forecasts[known, column] / scale, 1.0
+        if spec.settings.shared.calibrate:
+            slope = max(calibration.slope(forecast, outcome, cells[0], label.reach), calibration.LEAST_SLOPE)
+        half_width = calibration.half_width(outcome - slope * forecast, spec.interval)
+        calibrations.append(Calibration(slope, half_width, coefficients))
+    return tuple(calibrations)

@@ -1,27 +1,41 @@
-"""A fitted model: everything that prediction needs."""
+"""A model: what was asked for, and what was learned."""
 
-from dataclasses import dataclass, field
-from typing import Any, cast
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any
 
 import numpy as np
-import torch
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, SerializeAsAny
 
-from tapecast.features.inputs import InputMaker, Inputs
-from tapecast.features.levels import BarLevels, BookLevels, Scaler
-from tapecast.features.scale_free import BarInputs, BookInputs
-from tapecast.labels import BOOK_HISTORY
+from tapecast.errors import InputError
+from tapecast.features.featurizer import Featurizer
+from tapecast.features.inputs import Inputs
+from tapecast.features.levels import Scaler
+from tapecast.features.schema import Schema
+from tapecast.features.user_columns import Encoding
+from tapecast.labels import BOOK_HISTORY, ReturnLabel
+from tapecast.labels.transforms import TRANSFORMS, Ranks, Transform
+from tapecast.market.durations import format_duration
 from tapecast.market.market import Array, Clock, Kind, Market
-from tapecast.models.estimator import Learner, Task
-from tapecast.models.registry import find
-from tapecast.models.settings import FitSettings, Settings
-from tapecast.models.tabular import LightGBMLearner, RidgeLearner
-from tapecast.models.torch.estimator import NetworkLearner
+from tapecast.models.base import Model
+from tapecast.models.estimator import Checkpoint, Estimator, Task
+from tapecast.models.registry import KIND_NAMES
+from tapecast.models.settings import Settings
+from tapecast.pipeline.calibration import Calibration
+
+POOLED = ""  # in place of a symbol, the key of an estimator that serves all stocks
 
 
-@dataclass(eq=False)
-class Fitted:
+class ModelSpec(BaseModel):
+    """All that is settled before any learning. A new field needs a default, so that saved models load."""
+
+    model_config = ConfigDict(frozen=True)
+
     name: str
-    settings: Settings
+    model: Annotated[InstanceOf[Model], Field(exclude=True)]
+    settings: SerializeAsAny[InstanceOf[Settings]]
     kind: Kind
     clock: Clock
     depth: int
@@ -31,67 +45,127 @@ class Fitted:
     targets: tuple[str, ...] | None  # None: every symbol but the indices, seen or not
     indices: tuple[str, ...]
     trained_to: str  # the time of the last training step
-    fields: tuple[str, ...]  # that the training data had
-    ranked: bool = False
-    slopes: tuple[float, ...] = ()  # per horizon
-    half_widths: tuple[float, ...] = ()  # per horizon, in volatilities
-    scaler: Scaler | None = None
-    learners: dict[str, Learner] = field(default_factory=dict)  # by symbol, or one for all under ""
-    curve: list[dict[str, Any]] = field(default_factory=list)
+    fields: tuple[str, ...]  # the optional ones that the training data had
+    recipe: str
+    interval: float
+    seed: int
+    entry: str = "close"
+    tradable_entry: str | None = None  # of a second forecast, where `entry` is a price that is already past
+    features: tuple[str, ...] = ()  # the user's own columns
+    universe: bool = False  # it was trained within one
 
     @property
-    def threads(self) -> int:
-        return self.settings.threads if isinstance(self.settings, FitSettings) else 1
+    def labels(self) -> tuple[ReturnLabel, ...]:
+        """Those that are forecast: one per horizon, then any tradable ones."""
+        return self._labels(self.horizons)
+
+    @property
+    def learned_labels(self) -> tuple[ReturnLabel, ...]:
+        return self._labels(self.learned_horizons)
+
+    @property
+    def longest(self) -> ReturnLabel:
+        return ReturnLabel(self.horizons[-1], self.entry)
 
     @property
     def history(self) -> int:
         """The unbroken steps that a forecast needs behind it."""
-        if self.kind == "bars":
-            return 1
-        windowed = find(self.name)[0].layout == "window"
-        return max(BOOK_HISTORY, getattr(self.settings, "window", 0) if windowed else 0)
+        own = self.model.estimator.history(self.settings, self.kind)
+        return max(own, BOOK_HISTORY if self.kind == "book" else 1)
 
     @property
     def reading_clock(self) -> Clock | None:
         """Books are put on the model's clock. Bars bring their own, which must match."""
         return self.clock if self.kind == "book" else None
 
-    def input_maker(self, history: Market | None = None) -> InputMaker:
-        """A new one. Price levels are tied to `history`, and without it taken as quoted."""
-        settings = self.settings if isinstance(self.settings, FitSettings) else FitSettings(inputs="own")
-        if self.scaler and self.kind == "book":
-            return BookLevels(self.scaler, constants=settings.reads_constants)
-        if self.scaler:
-            return BarLevels(self.scaler, self.scaler.price_factors(history) if history else {})
-        if self.kind == "book":
-            return BookInputs(settings.inputs, constants=settings.reads_constants)
-        return BarInputs(settings.inputs)
+    @property
+    def reads_others(self) -> bool:
+        return self.settings.shared.inputs == "market" or self.model.estimator.cross_sectional
 
-    def new_learner(self, device: torch.device) -> Learner:
-        asked = tuple(self.learned_horizons.index(horizon) for horizon in self.horizons)
-        task = Task(
-            self.name, self.kind, self.input_maker().columns, self.symbols, self.learned_horizons, asked
-        )
-        model, settings = find(self.name)[0], cast(Any, self.settings)
-        if model.layout == "ridge":
-            return RidgeLearner(task, settings)
-        if model.layout == "lightgbm":
-            return LightGBMLearner(task, settings)
-        return NetworkLearner(task, settings, model, device)
-
-    def is_target(self, symbols: tuple[str, ...]) -> Array:
+    def is_target(self, symbols: Sequence[str]) -> Array:
         if self.targets is None:
-            return np.array([symbol not in self.indices for symbol in symbols])
-        return np.array([symbol in self.targets for symbol in symbols])
+            return ~np.isin(symbols, self.indices)
+        return np.isin(symbols, self.targets)
 
-    def units(self, inputs: Inputs, horizons: tuple[int, ...]) -> Array:
+    def check_data(self, market: Market) -> None:
+        """Refuse data that this model cannot forecast."""
+        if market.kind != self.kind:
+            raise InputError(
+                f"This model takes {KIND_NAMES[self.kind]}, and the data holds {KIND_NAMES[market.kind]}."
+            )
+        if market.clock != self.clock:
+            raise InputError(
+                f"This model takes steps of {format_duration(self.clock.step_ms)}, and the data has "
+                f"steps of {format_duration(market.clock.step_ms)}. Read it with the model's step."
+            )
+        if missing := [name for name in self.features if name not in market.extras]:
+            raise InputError(
+                f"The model reads {missing[0]!r}, which this data lacks. Add the column, or --join its table."
+            )
+
+    def fixed_threads(self) -> AbstractContextManager[Any]:
+        return self.model.estimator.fixed_threads(self.settings.shared.threads)
+
+    def featurizer(self, encodings: tuple[Encoding, ...], scaler: Scaler | None) -> Featurizer:
+        shared = self.settings.shared
+        return Featurizer(
+            self.kind,
+            shared.inputs,
+            shared.reads_constants,
+            shared.steps_read,
+            self.indices,
+            encodings,
+            scaler,
+        )
+
+    def estimator(self, schema: Schema, device: str) -> Estimator:
+        """One with no members yet."""
+        learned = self.learned_labels
+        task = Task(
+            self.name, self.kind, schema, self.symbols, learned, tuple(map(learned.index, self.labels))
+        )
+        return self.model.estimator(task, self.settings, self.model.prototype, device)
+
+    def _labels(self, horizons: tuple[int, ...]) -> tuple[ReturnLabel, ...]:
+        tradable = [ReturnLabel(h, self.tradable_entry) for h in self.horizons if self.tradable_entry]
+        return (*(ReturnLabel(horizon, self.entry) for horizon in horizons), *tradable)
+
+
+@dataclass(frozen=True)
+class ModelState:
+    """What was learned, but for the weights. A new field needs a default, so that saved models load."""
+
+    schema: Schema
+    calibrations: dict[str, tuple[Calibration, ...]]  # for each estimator, one per label that is forecast
+    ranked: bool = False
+    encodings: tuple[Encoding, ...] = ()
+    curve: tuple[Checkpoint, ...] = ()  # the first member's
+
+
+@dataclass(frozen=True, eq=False)
+class FittedModel:
+    spec: ModelSpec
+    state: ModelState
+    estimators: dict[str, Estimator]  # by symbol, or one under `POOLED`
+    scaler: Scaler | None = None
+
+    def input_maker(self, history: Market | None = None) -> Featurizer:
+        """A new one. Price levels are tied to `history`, and without it taken as quoted."""
+        tied_to = history if self.spec.kind == "bars" else None
+        return replace(
+            self.spec.featurizer(self.state.encodings, self.scaler),
+            price_factors=self.scaler.price_factors(tied_to) if self.scaler and tied_to else {},
+            saved=self.state.schema,
+        )
+
+    @cached_property
+    def transform(self) -> Transform:
+        return transform_for(self.input_maker(), ranked=self.state.ranked)
+
+    def units(self, inputs: Inputs, horizons: Sequence[int]) -> Array:
         """The return that an output of 1 stands for, `[step, symbol, horizon]`."""
-        unit = inputs.unit
-        if self.ranked:
-            # One unit for all stocks, so that returns keep the order of the outputs.
-            present = inputs.present
-            unit = (unit * present).sum(1, keepdims=True, dtype=np.float64) / present.sum(
-                1, keepdims=True
-            ).clip(1)
-        prices = self.scaler is not None and self.kind == "bars"
-        return unit[..., None] * (np.ones(len(horizons)) if prices else np.sqrt(horizons))
+        return self.transform.units(inputs, horizons)
+
+
+def transform_for(featurizer: Featurizer, *, ranked: bool) -> Transform:
+    return Ranks() if ranked else TRANSFORMS[featurizer.built_in.target]

@@ -4,7 +4,8 @@ import numpy as np
 
 from tapecast.errors import InputError
 from tapecast.market.market import Array, Market
-from tapecast.pipeline.model import Fitted
+from tapecast.pipeline import market_return
+from tapecast.pipeline.model import POOLED, FittedModel
 
 
 def first_step_needed(market: Market, step: int) -> int:
@@ -17,31 +18,51 @@ def first_step_needed(market: Market, step: int) -> int:
 class Predictor:
     """Forecasts consecutive pieces of a market. Symbols may be added at the end between pieces."""
 
-    def __init__(self, fitted: Fitted, history: Market | None = None) -> None:
-        self.fitted = fitted
-        self.maker = fitted.input_maker(history)
-        self.runners = {symbol: learner.runner() for symbol, learner in fitted.learners.items()}
-        self.slopes, self.spreads = np.array(fitted.slopes), np.sqrt(fitted.horizons) * fitted.half_widths
-        self.history = fitted.history
+    def __init__(self, fitted: FittedModel, history: Market | None = None) -> None:
+        self.fitted, self.featurizer = fitted, fitted.input_maker(history)
+        self.sessions = {symbol: estimator.session() for symbol, estimator in fitted.estimators.items()}
+        self.history, self.horizons = fitted.spec.history, [label.horizon for label in fitted.spec.labels]
         self.symbols: tuple[str, ...] = ()
-        self.targets = np.zeros(0, bool)
 
-    def advance(self, piece: Market, wanted: Array | bool = True) -> tuple[Array, Array]:
-        """Forecast returns (NaN where there is none) and intervals' half widths, `[step, symbol, horizon]`.
+    def advance(self, piece: Market, wanted: Array | bool = True) -> dict[str, Array]:
+        """The table's `forecast`, `lower`, `upper` and any `tradable`, each `[step, symbol, horizon]`.
 
-        Rows that are not wanted still move the state on.
+        They are NaN where there is no forecast. Rows that are not wanted still move the state on.
         """
-        fitted, inputs = self.fitted, self.maker.advance(piece.best_levels(self.fitted.depth))
+        spec = self.fitted.spec
+        inputs = self.featurizer.advance(piece.best_levels(spec.depth))
         if piece.symbols != self.symbols:
-            self.symbols, self.targets = piece.symbols, fitted.is_target(piece.symbols)
-        wanted = wanted & (inputs.age >= self.history) & piece.two_sided & self.targets
-        outputs = np.full((*wanted.shape, len(fitted.horizons)), np.nan)
-        if not self.runners:
-            outputs[wanted] = 0
-        for symbol, runner in self.runners.items():
-            own = wanted & (np.array(piece.symbols) == symbol) if symbol else wanted
-            np.copyto(outputs, runner.advance(inputs, piece.symbols, own), where=own[..., None])
+            self._lay_out(piece.symbols)
+        wanted = wanted & (inputs.age >= self.history) & piece.two_sided & piece.eligible & self.targets
+        outputs = np.full((*wanted.shape, len(self.horizons)), np.nan)
+        for symbol, session in self.sessions.items():
+            own = wanted if symbol == POOLED else wanted & (np.array(piece.symbols) == symbol)
+            np.copyto(outputs, session.advance(inputs, piece.symbols, own), where=own[..., None])
             if not np.isfinite(outputs[own]).all():
-                raise InputError(f"{fitted.name} overflowed: this data lies far outside its training data.")
-        raw = inputs.origin[..., None] + outputs * fitted.units(inputs, fitted.horizons)
-        return raw * self.slopes, inputs.volatility[..., None] * self.spreads
+                raise InputError(f"{spec.name} overflowed: this data lies far outside its training data.")
+        returns = self.fitted.transform.decode(outputs, inputs, self.horizons) * self.slopes
+        for column, calibration in enumerate(self.fitted.state.calibrations.get(POOLED, ())):
+            if calibration.market:
+                returns[..., column] += market_return.forecast(
+                    inputs, calibration.market, self.horizons[column]
+                )
+        # No price falls below zero.
+        returns, count = np.maximum(returns, -1), len(spec.horizons)
+        forecast, half_width = (
+            returns[..., :count],
+            inputs.volatility[..., None] * self.half_widths[:, :count],
+        )
+        columns = {
+            "forecast": forecast,
+            "lower": np.maximum(forecast - half_width, -1),
+            "upper": forecast + half_width,
+        }
+        return columns | ({"tradable": returns[..., count:]} if spec.tradable_entry else {})
+
+    def _lay_out(self, symbols: tuple[str, ...]) -> None:
+        self.symbols, self.targets = symbols, self.fitted.spec.is_target(symbols)
+        self.slopes, self.half_widths = np.zeros((2, len(symbols), len(self.horizons)))
+        for symbol, calibrations in self.fitted.state.calibrations.items():
+            served = (np.array(symbols) == symbol) | (symbol == POOLED)
+            self.slopes[served] = [one.slope for one in calibrations]
+            self.half_widths[served] = [one.half_width for one in calibrations] * np.sqrt(self.horizons)

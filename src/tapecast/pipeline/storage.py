@@ -1,9 +1,9 @@
-"""The MODEL folder: JSON, and weights as safetensors or LightGBM's text. Nothing in it can run code."""
+"""The MODEL folder: JSON, and weights as safetensors, LightGBM's text or skops. Nothing is pickled."""
 
 import hashlib
 import json
 import re
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,49 +11,45 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.numpy
-import torch
+from pydantic import TypeAdapter
 
 from tapecast.errors import InputError
 from tapecast.features.levels import Scaler
-from tapecast.market.market import Clock
-from tapecast.models.registry import settings_class
+from tapecast.models.registry import MODELS, UNREGISTERED, find
 from tapecast.outputs import new_folder
-from tapecast.pipeline.model import Fitted
+from tapecast.pipeline.migrations import MIGRATIONS, format_1_schema
+from tapecast.pipeline.model import FittedModel, ModelSpec, ModelState
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 MODEL_MARKER = "model.json"
 
-_STORED_APART = ("settings", "clock", "scaler", "learners")
-_WEIGHTS = re.compile(r"weights-[0-9a-f]{16}\.(safetensors|txt)")
+_WEIGHTS = re.compile(r"weights-[0-9a-f]{16}\.(safetensors|txt|zip)")
+_STATE = TypeAdapter(ModelState)
 
 
-def save(fitted: Fitted, options: dict[str, Any], folder: Path, *, overwrite: bool) -> None:
+def save(fitted: FittedModel, folder: Path, *, overwrite: bool) -> None:
     """Weights are named by their content and the JSON moves in last, so a kill leaves one whole model."""
     state = {
         f"{place}/{name}": value
-        for place, learner in enumerate(fitted.learners.values())
-        for name, value in learner.state().items()
+        for place, estimator in enumerate(fitted.estimators.values())
+        for name, value in estimator.state().items()
     }
     if fitted.scaler:
         state |= {
             f"scaler/{name}": value for name, value in asdict(fitted.scaler).items() if name != "symbols"
         }
     arrays = {
-        name: np.ascontiguousarray(value) for name, value in state.items() if not isinstance(value, str)
+        name: np.ascontiguousarray(value) for name, value in state.items() if not isinstance(value, bytes)
     }
-    contents = {name: value.encode() for name, value in state.items() if isinstance(value, str)}
+    contents = {name: value for name, value in state.items() if isinstance(value, bytes)}
     contents["arrays"] = safetensors.numpy.save(arrays)
     files = {name: _file_name(name, content) for name, content in contents.items()}
     document = {
         "format": MODEL_FORMAT,
         "tapecast": version("tapecast"),
-        "options": options,
-        "fitted": {
-            one.name: getattr(fitted, one.name) for one in fields(fitted) if one.name not in _STORED_APART
-        },
-        "settings": fitted.settings.model_dump(mode="json"),
-        "clock": asdict(fitted.clock),
-        "learners": list(fitted.learners),
+        "estimator": fitted.spec.model.estimator.saved_as,
+        "spec": fitted.spec.model_dump(mode="json"),
+        "state": _STATE.dump_python(fitted.state, mode="json"),
         "files": files,
     }
     document["checksum"] = _checksum(document)
@@ -66,8 +62,7 @@ def save(fitted: Fitted, options: dict[str, Any], folder: Path, *, overwrite: bo
             file.unlink()
 
 
-def load(folder: Path, device: torch.device) -> tuple[Fitted, dict[str, Any]]:
-    """The model, and the options that it was trained with."""
+def load(folder: Path, device: str) -> FittedModel:
     if not (folder / MODEL_MARKER).is_file():
         raise InputError(
             f"{folder} is not a model: it has no {MODEL_MARKER}. Make one with `tapecast train`."
@@ -78,8 +73,9 @@ def load(folder: Path, device: torch.device) -> tuple[Fitted, dict[str, Any]]:
             raise InputError(f"The model in {folder} was saved by a newer tapecast. Upgrade to open it.")
         if document.pop("checksum") != _checksum(document):
             raise ValueError(f"{MODEL_MARKER} has changed since it was saved")
-        options = {name: document["options"][name] for name in ("recipe", "interval", "seed")}
-        return _restored(document, _state(folder, document["files"]), device), options
+        for format_ in range(document["format"], MODEL_FORMAT):
+            document = MIGRATIONS[format_](document)
+        return _restored(document, _state(folder, document["files"]), device)
     except InputError:
         raise
     except (
@@ -100,9 +96,8 @@ def _checksum(document: dict[str, Any]) -> str:
 
 
 def _file_name(name: str, content: bytes) -> str:
-    return (
-        f"weights-{hashlib.sha256(content).hexdigest()[:16]}.{'safetensors' if name == 'arrays' else 'txt'}"
-    )
+    suffix = "safetensors" if name == "arrays" else "zip" if content.startswith(b"PK") else "txt"
+    return f"weights-{hashlib.sha256(content).hexdigest()[:16]}.{suffix}"
 
 
 def _state(folder: Path, files: dict[str, str]) -> dict[str, Any]:
@@ -111,26 +106,26 @@ def _state(folder: Path, files: dict[str, str]) -> dict[str, Any]:
         content = (folder / Path(file).name).read_bytes()
         if _file_name(name, content) != file:
             raise ValueError(f"{file} has changed since it was saved")
-        state |= safetensors.numpy.load(content) if name == "arrays" else {name: content.decode()}
+        state |= safetensors.numpy.load(content) if name == "arrays" else {name: content}
     return state
 
 
-def _restored(document: dict[str, Any], state: dict[str, Any], device: torch.device) -> Fitted:
+def _restored(document: dict[str, Any], arrays: dict[str, Any], device: str) -> FittedModel:
     def part(prefix: str) -> dict[str, Any]:
-        return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+        return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
 
-    plain = {
-        one.name: document["fitted"][one.name] for one in fields(Fitted) if one.name not in _STORED_APART
-    }
-    plain = {
-        name: tuple(value) if isinstance(value, list) and name != "curve" else value
-        for name, value in plain.items()
-    }
-    settings = settings_class(plain["name"], plain["kind"])(**document["settings"])
-    fitted = Fitted(**plain, settings=settings, clock=Clock(**document["clock"]))
-    if scaler := part("scaler/"):
-        fitted.scaler = Scaler(fitted.symbols, **scaler)
-    for place, symbol in enumerate(document["learners"]):
-        fitted.learners[symbol] = fitted.new_learner(device)
-        fitted.learners[symbol].restore(part(f"{place}/"), document["settings"]["members"])
-    return fitted
+    saved, name, saved_as = document["spec"], document["spec"]["name"], document["estimator"]
+    base = name.partition("/")[0]
+    if saved_as and (base not in MODELS or MODELS[base].estimator.saved_as != saved_as):
+        model = UNREGISTERED[saved_as](base)
+    else:
+        model = find(name)[0]
+    settings = model.settings[saved["kind"]](**saved["settings"])
+    spec = ModelSpec(**saved | {"model": model, "settings": settings})
+    scaler = Scaler(spec.symbols, **part("scaler/")) if part("scaler/") else None
+    schema = document["state"]["schema"] or format_1_schema(spec.featurizer((), scaler))
+    state = _STATE.validate_python(document["state"] | {"schema": schema})
+    estimators = {symbol: spec.estimator(state.schema, device) for symbol in state.calibrations}
+    for place, estimator in enumerate(estimators.values()):
+        estimator.restore(part(f"{place}/"))
+    return FittedModel(spec, state, estimators, scaler)

@@ -49,12 +49,7 @@ def panel_windows(inputs: Inputs, steps: Array, window: int) -> tuple[Array, Arr
     values, returns = (
         stocks_first(_trailing(array, steps, window)) for array in (inputs.values, inputs.series)
     )
-    return values, returns, (inputs.age[steps] > 0).astype(np.float32)
-
-
-def chunks(inputs: Inputs, steps: Array) -> tuple[Array, Array]:
-    """The inputs and presence of all stocks, for a `(chunks, length)` array of steps."""
-    return stocks_first(inputs.values[steps]), stocks_first(inputs.age[steps] > 0)
+    return values, returns, inputs.present[steps].astype(np.float32)
 
 
 def stock_ids(symbols: Sequence[str], trained: Sequence[str]) -> Array:

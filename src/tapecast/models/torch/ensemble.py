@@ -1,4 +1,4 @@
-"""Networks as they forecast: averaged over members, and made odd under the mirror."""
+"""Networks as they forecast: averaged over members, and symmetric in up and down."""
 
 from collections.abc import Callable, Sequence
 from typing import cast
@@ -6,6 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from tapecast.features.schema import Schema
 from tapecast.market.market import Array
 
 # Runs an ensemble on arrays: with PyTorch, or with anything that it was exported to.
@@ -18,31 +19,58 @@ class Mirror(nn.Module):
     sources: Tensor
     signs: Tensor
 
-    def __init__(self, columns: Sequence[tuple[int, int]]) -> None:
+    def __init__(self, sources: Array, signs: Array) -> None:
         super().__init__()
-        sources, signs = torch.tensor(columns).T
-        self.swaps = bool((sources != torch.arange(len(columns))).any())
-        self.register_buffer("sources", sources, persistent=False)
-        self.register_buffer("signs", signs.float(), persistent=False)
+        self.swaps = sources.tolist() != list(range(len(sources)))
+        self.register_buffer("sources", torch.tensor(sources, dtype=torch.int64), persistent=False)
+        self.register_buffer("signs", torch.tensor(signs, dtype=torch.float32), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return (x[..., self.sources] if self.swaps else x) * self.signs
 
 
-class WindowEnsemble(nn.Module):
-    """For the window and panel layouts. A panel's returns need no mirror, since they only correlate."""
+class WindowScaling(nn.Module):
+    """Prices as their distance from the window's last close, and each kind of input by its largest value."""
 
-    def __init__(self, members: Sequence[nn.Module], mirror: Mirror | None) -> None:
+    prices: Tensor
+    sizes: Tensor
+
+    def __init__(self, schema: Schema) -> None:
         super().__init__()
-        self.members, self.mirror = nn.ModuleList(members), mirror
+        (self.close,) = schema.places("close")
+        for name, roles in (("prices", ("price", "close")), ("sizes", ("size",))):
+            chosen = torch.tensor([column.role in roles for column in schema.columns])
+            self.register_buffer(name, chosen, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        close = x[..., self.close : self.close + 1]  # (..., steps, 1); 0 before a stock's first bar
+        moves = (x - close[..., -1:, :]) * (self.prices & (close > 0))
+        moves = moves / moves.abs().amax((-1, -2), keepdim=True).clamp(min=1e-12)
+        sizes = x / x.abs().amax(-2, keepdim=True).clamp(min=1e-12)
+        return torch.where(self.prices, moves, torch.where(self.sizes, sizes, x))
+
+
+def window_scaling(schema: Schema) -> nn.Module:
+    return WindowScaling(schema) if schema.places("close") else nn.Identity()
+
+
+class WindowEnsemble(nn.Module):
+    """For windows and panels. A panel's returns need no mirror, since they only correlate."""
+
+    def __init__(self, members: Sequence[nn.Module], mirror: Mirror | None, scaling: nn.Module) -> None:
+        super().__init__()
+        self.members, self.mirror, self.scaling = nn.ModuleList(members), mirror, scaling
 
     def forward(self, x: Tensor, *others: Tensor) -> Tensor:
+        x = self.scaling(x)
         if self.mirror is not None:
             x, others = (
                 torch.cat([x, self.mirror(x)]),
                 (*(torch.cat([one, one]) for one in others[:-1]), *others[-1:]),
             )
-        return _odd(torch.stack([member(x, *others) for member in self.members]).mean(0), self.mirror)
+        return _antisymmetric(
+            torch.stack([member(x, *others) for member in self.members]).mean(0), self.mirror
+        )
 
     def forward_in_training(self, x: Tensor, *others: Tensor) -> Tensor:
         """Half the windows as they are and half mirrored, which teaches the same at half the cost."""
@@ -54,7 +82,7 @@ class WindowEnsemble(nn.Module):
 
 
 class SequenceEnsemble(nn.Module):
-    """For the sequence layout. The state is `(members, views × batch, stocks, state size)`."""
+    """The state is `(members, views × batch, stocks, state size)`."""
 
     def __init__(self, members: Sequence[nn.Module], mirror: Mirror | None) -> None:
         super().__init__()
@@ -69,10 +97,13 @@ class SequenceEnsemble(nn.Module):
             x, present = torch.cat([x, self.mirror(x)]), torch.cat([present, present])
         results = [member(x, present, ids, state[place]) for place, member in enumerate(self.members)]
         outputs, states = (torch.stack(parts) for parts in zip(*results, strict=True))
-        return _odd(outputs.mean(0), self.mirror), states
+        return _antisymmetric(outputs.mean(0), self.mirror), states
 
     def forward_in_training(self, x: Tensor, present: Tensor, ids: Tensor) -> Tensor:
         return self(x, present, ids, x.new_zeros(self.state_shape(*x.shape[:2])))[0]
+
+
+Ensemble = WindowEnsemble | SequenceEnsemble
 
 
 def torch_engine(ensemble: nn.Module, device: torch.device) -> Engine:
@@ -84,7 +115,7 @@ def torch_engine(ensemble: nn.Module, device: torch.device) -> Engine:
     return run
 
 
-def _odd(outputs: Tensor, mirror: Mirror | None) -> Tensor:
+def _antisymmetric(outputs: Tensor, mirror: Mirror | None) -> Tensor:
     if mirror is None:
         return outputs
     straight, mirrored = outputs.unflatten(0, (2, -1))

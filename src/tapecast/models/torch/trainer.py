@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ from torch.optim.swa_utils import update_bn
 from tapecast import progress
 from tapecast.errors import InputError
 from tapecast.market.market import Array
+from tapecast.models.estimator import Checkpoint
 from tapecast.models.settings import Loss, NetworkSettings
 
 CHECKS = 10
@@ -68,7 +68,7 @@ def train(
     spread: Tensor,
     settings: NetworkSettings,
     seed: int,
-) -> list[dict[str, Any]]:
+) -> list[Checkpoint]:
     """Fit the network, which `forward` calls, and return its curve: the losses at each check."""
     per_epoch = math.ceil(training.count / training.per_batch)
     steps = math.ceil(min(settings.steps or math.inf, (settings.epochs or math.inf) * per_epoch))
@@ -78,7 +78,7 @@ def train(
     sample = np.linspace(0, held_out.count - 1, checked).astype(int)
     check_batches = np.array_split(sample, math.ceil(checked / held_out.per_batch))
 
-    curve: list[dict[str, Any]] = []
+    curve: list[Checkpoint] = []
     losses: list[float] = []
     kept, best_check = network.state_dict(), 0
     mean = copy.deepcopy(network.state_dict()) if settings.schedule == "averaged" else None

@@ -2,9 +2,11 @@
 
 from torch import Tensor, nn
 
-from tapecast.models.base import Model, Shape
+from tapecast.models.base import Model
 from tapecast.models.settings import AGKN_RECIPE, BarNetworkSettings, Width
 from tapecast.models.torch.networks.layers import AttentiveBiLSTM
+from tapecast.models.torch.shape import Shape
+from tapecast.models.torch.window import WindowEstimator
 
 
 class ABiLSTMSettings(BarNetworkSettings):
@@ -22,11 +24,11 @@ class ABiLSTM(nn.Module):
         return self.output(self.encoder(x))
 
 
-A_BILSTM = Model(
+MODEL = Model(
     "a-bilstm",
     "A two-layer BiLSTM, pooled by attention",
     {"bars": ABiLSTMSettings},
-    "window",
+    WindowEstimator,
     ABiLSTM,
     paper=AGKN_RECIPE,
 )

@@ -7,9 +7,11 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from tapecast.models.base import Model, Shape
+from tapecast.models.base import Model
 from tapecast.models.settings import AGKN_RECIPE, BarNetworkSettings, Members, Rate, Width
 from tapecast.models.torch.networks.layers import AttentiveBiLSTM, KernelLayer, masked_softmax
+from tapecast.models.torch.panel import PanelEstimator
+from tapecast.models.torch.shape import Shape
 
 
 class AGKNSettings(BarNetworkSettings):
@@ -110,11 +112,11 @@ class AGKN(nn.Module):
         return None if self.stock_axis is None else self.stock_axis.graph(x, returns, present, ids)[0]
 
 
-AGKN_MODEL = Model(
+MODEL = Model(
     "agkn",
     "Kernel layers, a learned stock graph and an attentive BiLSTM",
     {"bars": AGKNSettings},
-    "panel",
+    PanelEstimator,
     AGKN,
     paper=AGKN_RECIPE | {"recency": 1.0},
     variants={

@@ -4,8 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tapecast.models.base import Model, Shape
+from tapecast.models.base import Model
 from tapecast.models.settings import Count, Members, NetworkSettings, Penalty, Rate, Share, Width, Window
+from tapecast.models.torch.sequence import SequenceEstimator
+from tapecast.models.torch.shape import Shape
 
 _LOGIT_LIMIT = 6.0
 
@@ -102,11 +104,11 @@ class Crossflow(nn.Module):
         return self.output(torch.cat([joined, functional.silu(self.hidden(joined))], dim=-1)), state
 
 
-CROSSFLOW = Model(
+MODEL = Model(
     "crossflow",
     "A recurrent encoder for every stock, joined by a learned graph",
     {"book": CrossflowSettings, "bars": CrossflowBarSettings},
-    "sequence",
+    SequenceEstimator,
     Crossflow,
     variants={
         "even-graph": {"graph": False},

@@ -6,9 +6,11 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from tapecast.features.inputs import InputSet
-from tapecast.models.base import Model, Shape
+from tapecast.models.base import Model
 from tapecast.models.settings import FDG_TRANS_RECIPE, NetworkSettings
 from tapecast.models.torch.networks.deeplob import convolution
+from tapecast.models.torch.shape import Shape
+from tapecast.models.torch.window import WindowEstimator
 
 KERNELS = (10, 10, 8, 6, 4)  # steps
 
@@ -36,11 +38,11 @@ class DeepAtt(nn.Module):
         return self.output(states[:, -1])
 
 
-DEEPATT = Model(
+MODEL = Model(
     "deepatt",
     "Five convolutions along time and an LSTM",
     {"book": DeepAttSettings},
-    "window",
+    WindowEstimator,
     DeepAtt,
     paper=FDG_TRANS_RECIPE,
 )

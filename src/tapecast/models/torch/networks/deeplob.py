@@ -6,8 +6,10 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from tapecast.models.base import Model, Shape
+from tapecast.models.base import Model
 from tapecast.models.settings import FDG_TRANS_RECIPE, NetworkSettings
+from tapecast.models.torch.shape import Shape
+from tapecast.models.torch.window import WindowEstimator
 
 FIELDS_PER_LEVEL = 4  # ask price, ask size, bid price, bid size
 
@@ -72,11 +74,12 @@ class DeepLOB(nn.Module):
         return self.output(states[:, -1])
 
 
-DEEPLOB = Model(
+MODEL = Model(
     "deeplob",
     "Convolutions over the ladder, an inception module and an LSTM",
     {"book": DeepLOBSettings},
-    "window",
+    WindowEstimator,
     DeepLOB,
     paper=FDG_TRANS_RECIPE,
+    reads_features=False,  # its convolutions take the ladder alone
 )

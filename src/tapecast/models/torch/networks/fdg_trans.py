@@ -8,10 +8,12 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from tapecast.features.modes import Decomposition, Method
-from tapecast.models.base import Model, Shape
+from tapecast.models.base import Model
 from tapecast.models.settings import FDG_TRANS_RECIPE, Count, NetworkSettings, Rate, Width
 from tapecast.models.torch.networks.layers import sinusoidal_positions
 from tapecast.models.torch.networks.recurrent import GRU, LSTM
+from tapecast.models.torch.shape import Shape
+from tapecast.models.torch.window import WindowEstimator
 
 
 class FDGTransSettings(NetworkSettings):
@@ -103,11 +105,11 @@ class FDGTrans(nn.Module):
         return self.output(torch.cat([last, constants], dim=-1))
 
 
-FDG_TRANS = Model(
+MODEL = Model(
     "fdg-trans",
     "CEEMDAN, LSTM, GRU and a transformer layer",
     {"book": FDGTransSettings},
-    "window",
+    WindowEstimator,
     FDGTrans,
     paper=FDG_TRANS_RECIPE | {"decomposition": "ceemdan-original"},
     variants={

@@ -2,9 +2,11 @@
 
 from torch import Tensor, nn
 
-from tapecast.models.base import Model, Shape
+from tapecast.models.base import Model
 from tapecast.models.settings import AGKN_RECIPE, BarNetworkSettings, Width
 from tapecast.models.torch.networks.layers import KernelLayer
+from tapecast.models.torch.shape import Shape
+from tapecast.models.torch.window import WindowEstimator
 
 
 class KervolutionSettings(BarNetworkSettings):
@@ -27,11 +29,11 @@ class Kervolution(nn.Module):
         return self.dense(self.kernel(x).flatten(1))
 
 
-KERVOLUTION = Model(
+MODEL = Model(
     "kervolution",
     "Gaussian and polynomial kervolutions, then dense layers",
     {"bars": KervolutionSettings},
-    "window",
+    WindowEstimator,
     Kervolution,
     paper=AGKN_RECIPE,
 )

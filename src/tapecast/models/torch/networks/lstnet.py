@@ -6,11 +6,11 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from tapecast.features.bars import FIELDS
-from tapecast.market.market import BAR_FIELDS
-from tapecast.models.base import Model, Shape
+from tapecast.models.base import Model
 from tapecast.models.settings import AGKN_RECIPE, BarNetworkSettings, Count, Width
 from tapecast.models.torch.networks.recurrent import GRU
+from tapecast.models.torch.shape import Shape
+from tapecast.models.torch.window import WindowEstimator
 
 
 class LSTNetSettings(BarNetworkSettings):
@@ -40,7 +40,7 @@ class LSTNet(nn.Module):
         self.skip, self.lags = settings.skip, settings.lags
         self.skipped_steps = (settings.window - settings.kernel_size + 1) // self.skip * self.skip
         # The autoregression reads the past of what is forecast: the close, or its return.
-        self.own_past = BAR_FIELDS.index("close") if settings.inputs == "levels" else FIELDS.index("move")
+        self.own_past = shape.names.index("close" if "close" in shape.names else "move")
         self.convolution = nn.Conv1d(shape.inputs, settings.width, settings.kernel_size)
         self.gru = GRU(settings.width, settings.width)
         self.skip_gru = GRU(settings.width, settings.skip_width)
@@ -58,11 +58,11 @@ class LSTNet(nn.Module):
         return self.output(joined) + self.autoregression(x[:, -self.lags :, self.own_past])
 
 
-LSTNET = Model(
+MODEL = Model(
     "lstnet",
     "A convolution, a GRU, a skipping GRU and a linear autoregression",
     {"bars": LSTNetSettings},
-    "window",
+    WindowEstimator,
     LSTNet,
     paper=AGKN_RECIPE,
 )

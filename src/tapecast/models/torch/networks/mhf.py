@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from tapecast.models.base import Model, Shape
+from tapecast.models.base import Model
 from tapecast.models.settings import FDG_TRANS_RECIPE
 from tapecast.models.torch.networks.deeplob import DeepLOBSettings, LadderConvolutions
+from tapecast.models.torch.shape import Shape
+from tapecast.models.torch.window import WindowEstimator
 
 
 class MHF(nn.Module):
@@ -29,11 +31,12 @@ class MHF(nn.Module):
         return torch.cat(forecasts[1:], dim=-1)
 
 
-MHF_MODEL = Model(
+MODEL = Model(
     "mhf",
     "DeepLOB, then an attentive decoder that takes one step per horizon",
     {"book": DeepLOBSettings},
-    "window",
+    WindowEstimator,
     MHF,
     paper=FDG_TRANS_RECIPE,
+    reads_features=False,  # its convolutions take the ladder alone
 )

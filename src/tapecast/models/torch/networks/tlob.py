@@ -5,9 +5,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tapecast.features.inputs import InputSet
-from tapecast.models.base import Model, Shape
+from tapecast.models.base import Model
 from tapecast.models.settings import FDG_TRANS_RECIPE, NetworkSettings, Width
 from tapecast.models.torch.networks.layers import sinusoidal_positions
+from tapecast.models.torch.shape import Shape
+from tapecast.models.torch.window import WindowEstimator
 
 PAIRS = 4
 
@@ -70,11 +72,11 @@ class TLOB(nn.Module):
         return self.head(self.layers(x).flatten(1))  # from (batch, steps / 4, width / 4)
 
 
-TLOB_MODEL = Model(
+MODEL = Model(
     "tlob",
     "Attention over time and over features in turn",
     {"book": TLOBSettings},
-    "window",
+    WindowEstimator,
     TLOB,
     paper=FDG_TRANS_RECIPE,
 )

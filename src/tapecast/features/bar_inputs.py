@@ -1,0 +1,98 @@
+"""The input sets for bars that need no fitting, and so serve any symbol, seen in training or not."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tapecast.features import bars
+from tapecast.features.cross_section import mean_over_stocks
+from tapecast.features.inputs import BuiltInInputs, Inputs, InputSet, widened
+from tapecast.features.running import Running
+from tapecast.features.schema import Column, Schema
+from tapecast.market.market import BAR_FIELDS, Array, Market
+
+PEER_INPUTS = (
+    *("move", "gap", "turnover", "close_offset", "raw_move"),
+    *("move_1.5", "move_4", "move_12", "move_40"),
+)
+_CORRELATION_DECAY = np.float32(0.5 ** (1 / 60))
+
+
+class BarInputs(BuiltInInputs):
+    """`fields` is the bare bar, `own` all of a stock's inputs, and `market` adds the other stocks'."""
+
+    def __init__(self, input_set: InputSet) -> None:
+        self.reads_others, self.running = input_set == "market", Running()
+        self.covariance = np.zeros((0, 0), np.float32)
+        columns = own = bars.columns()[: len(BAR_FIELDS) if input_set == "fields" else None]
+        self.own_names = [column.name for column in own]
+        if self.reads_others:
+            columns += tuple(Column(f"relative_{column.name}", column.group) for column in own)
+            columns += tuple(Column(f"peers_{name}", "correlated stocks") for name in PEER_INPUTS)
+        self.schema = Schema(columns, symmetric=input_set == "fields")
+
+    def advance(self, market: Market) -> Inputs:
+        bar = bars.Bars(market.fields, market.present, market.suspect, self.running)
+        values, volatility = bar.values(len(self.own_names)), bar.volatility
+        if self.reads_others:
+            mean = mean_over_stocks(values, market.eligible)
+            relative = ((values - mean) * market.present[..., None]).astype(np.float32)
+            values = np.concatenate([values, relative, self._peers(relative, market)], axis=-1)
+        age = (bar.age * market.present).astype(np.int32)
+        return Inputs(values, volatility, age, bar.returns, volatility, 0 * volatility, market.eligible)
+
+    def _peers(self, relative: Array, market: Market) -> Array:
+        """A mean over the symbols whose recent moves, net of the market's, resemble this one's."""
+        self.covariance = widened(self.covariance, len(market.symbols), 0, 1)
+        moves = np.clip(relative[..., self.own_names.index("move")], -3, 3)
+        shared = relative[..., [self.own_names.index(name) for name in PEER_INPUTS]]
+        peers = np.zeros_like(shared)
+        for step, move in enumerate(moves):
+            self.covariance *= _CORRELATION_DECAY
+            self.covariance += np.outer(move, move)
+            readers, sources = np.flatnonzero(market.present[step]), np.flatnonzero(market.eligible[step])
+            inverse = 1 / (np.sqrt(self.covariance.diagonal()) + np.float32(0.1))
+            weights = self.covariance[sources].take(readers, axis=1) * inverse[readers]
+            weights *= inverse[sources, None]
+            weights[np.arange(len(sources)), np.searchsorted(readers, sources)] = 0
+            np.square(np.square(np.maximum(weights, 0, out=weights), out=weights), out=weights)
+            peers[step, readers] = 2 * weights.T @ shared[step, sources] / (weights.sum(0)[:, None] + 1e-4)
+        return peers
+
+
+class BarWindows(BarInputs):
+    """The bar's fields as they are, for a network that scales each window by its own values.
+
+    A suspended stock rests at its last close, with no volume.
+    """
+
+    target = "return"
+
+    def __init__(self, window: int) -> None:
+        super().__init__("fields")
+        self.window, self.resting, self.schema = window, Running(), LEVELS
+
+    def advance(self, market: Market) -> Inputs:
+        inputs = super().advance(market)
+        # A window's prices wander about this far, so the label is on the scale of the scaled inputs.
+        unit = inputs.volatility * np.float32(np.sqrt(self.window))
+        return replace(inputs, values=bar_levels(market, self.resting).astype(np.float32), unit=unit)
+
+
+LEVELS = Schema(
+    (
+        *(Column(name, "price levels", "price") for name in ("open", "high", "low")),
+        Column("close", "price levels", "close"),
+        *(Column(name, bars.ACTIVITY, "size") for name in ("volume", "amount")),
+    )
+)
+
+
+def bar_levels(market: Market, running: Running) -> Array:
+    """The columns of `LEVELS`; zeros before a symbol's first bar."""
+    running.start(market.present)
+    last_close = running.recurrence(0, market.price)
+    levels = np.nan_to_num(np.stack([market.fields[name] for name in LEVELS.names], axis=-1))
+    for place in LEVELS.places("price", "close"):
+        levels[..., place] = np.where(market.present, levels[..., place], last_close)
+    return levels

@@ -1,0 +1,28 @@
+"""Statistics over the stocks of one step."""
+
+import numpy as np
+
+from tapecast.market.market import Array
+
+CROSS_SECTION_FROM = 20  # stocks: among fewer, ranks say too little
+
+
+def mean_over_stocks(values: Array, present: Array) -> Array:
+    """`[step, symbol, ...]` to `[step, 1, ...]`; 0 on a step with no stock."""
+    present = present.reshape(present.shape + (1,) * (values.ndim - 2))
+    total = values.sum(1, keepdims=True, dtype=np.float64, where=present)
+    return total / present.sum(1, keepdims=True).clip(1)
+
+
+def ranks_over_stocks(values: Array) -> Array:
+    """Each step's ranks, with mean 0 and variance 1. NaN stays NaN."""
+    from scipy.stats import rankdata  # slow to import
+
+    known = ~np.isnan(values)
+    ranks = rankdata(np.where(known, values, np.inf), axis=1)
+    uniform = (ranks - 0.5) / np.maximum(known.sum(1, keepdims=True), 1) - 0.5
+    return np.where(known, uniform * np.sqrt(12), np.nan)
+
+
+def is_cross_section(present: Array) -> bool:
+    return bool(np.median(present.sum(1)) >= CROSS_SECTION_FROM)

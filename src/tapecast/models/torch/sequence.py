@@ -1,0 +1,101 @@
+"""Recurrent networks that forecast all stocks at every step.
+
+They take inputs `(batch, stocks, steps, inputs)`, present `(batch, stocks, steps)`, ids `(stocks,)` and a
+state `(batch, stocks, network.state_size)`, and give `(batch, stocks, steps, outputs)` and the next state.
+One with a method `affinity` shows who reads whom.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import ClassVar, cast
+
+import numpy as np
+import torch
+from torch import nn
+
+from tapecast.features.inputs import Inputs, widened
+from tapecast.market.market import Array
+from tapecast.models.estimator import InferenceSession, Task, has_label
+from tapecast.models.torch.batching import stock_ids, stocks_first
+from tapecast.models.torch.ensemble import Engine, Ensemble, SequenceEnsemble
+from tapecast.models.torch.estimator import NetworkEstimator, noise
+from tapecast.models.torch.onnx import Axes
+from tapecast.models.torch.trainer import Examples
+
+_ROWS_PER_BATCH = 12_000
+_ROWS_AT_ONCE = 4000
+_STEPS, _STATE = {1: "stocks", 2: "steps"}, {2: "stocks"}
+
+
+class SequenceEstimator(NetworkEstimator):
+    cross_sectional = True
+    layout = "sequence"
+    input_axes: ClassVar[Axes] = {"x": _STEPS, "present": _STEPS, "ids": {0: "stocks"}, "state": _STATE}
+    output_axes: ClassVar[Axes] = {"outputs": _STEPS, "next_state": _STATE}
+
+    def examples(self, inputs: Inputs, labels: Array, weights: Array) -> Examples:
+        length, ids = self.settings.window, np.arange(labels.shape[1])
+        # Overlapping by three quarters. A chunk holds a label, and no step but its first opens a stretch.
+        steps = np.arange(0, len(inputs) - length + 1, max(1, length // 4))[:, None] + np.arange(length)
+        labelled, goes_on = np.asarray(has_label(labels).any(1)), inputs.age.max(1) > 1
+        steps = steps[labelled[steps].any(1) & goes_on[steps[:, 1:]].all(1)]
+
+        def gather(at: Array) -> tuple[Array, ...]:
+            x, present, *known = (
+                stocks_first(array[steps[at]]) for array in (inputs.values, inputs.present, labels, weights)
+            )
+            return x, present, ids, *known
+
+        per_batch = min(self.settings.batch, _ROWS_PER_BATCH // (len(ids) * length))
+        return self.batches(len(steps), per_batch, gather)
+
+    def ensemble_of(self, members: Sequence[nn.Module]) -> Ensemble:
+        return SequenceEnsemble(members, self.mirror)
+
+    def session_on(self, engine: Engine, ensemble: Ensemble) -> InferenceSession:
+        return SequenceSession(self.task, engine, cast(SequenceEnsemble, ensemble).state_shape(1, 0))
+
+    def example_arguments(self, stocks: int, count: int) -> tuple[Array, ...]:
+        ids = np.arange(stocks, dtype=np.int64) % (self.shape.stocks + 1)
+        state = noise(*cast(SequenceEnsemble, self.ensemble).state_shape(1, stocks))
+        return noise(1, stocks, count, self.shape.inputs), np.ones((1, stocks, count), np.float32), ids, state
+
+    def graph(self, inputs: Inputs, steps: Array) -> Array | None:
+        if not hasattr(self.members[0], "affinity"):
+            return None
+        ids = torch.arange(len(self.task.symbols), device=self.device)
+        with torch.inference_mode():
+            affinities = torch.stack([member.affinity(ids) for member in self.members])
+            graph = (affinities / (affinities.sum(2, keepdim=True) + 1e-6)).mean(0).cpu().numpy()
+        return np.broadcast_to(graph, (len(steps), *graph.shape))
+
+
+class SequenceSession:
+    """Keeps each stock's recurrent state, cleared when the stock starts afresh."""
+
+    def __init__(self, task: Task, engine: Engine, state_shape: tuple[int, ...]) -> None:
+        self.task, self.engine = task, engine
+        self.state, self.ids = np.zeros(state_shape, np.float32), np.zeros(0, np.int64)
+
+    def advance(self, inputs: Inputs, symbols: Sequence[str], wanted: Array) -> Array:
+        if len(symbols) > len(self.ids):
+            self.ids = stock_ids(symbols, self.task.symbols)
+            self.state = widened(self.state, len(symbols), 2)
+        fresh = inputs.age == 1
+        if len(inputs) == 1:
+            return self._run(inputs.values, inputs.present, fresh[0])
+        cuts, present = fresh.any(1), inputs.present
+        cuts[:: max(1, _ROWS_AT_ONCE // len(symbols))] = True
+        parts = pairwise([*np.flatnonzero(cuts), len(inputs)])
+        return np.concatenate(
+            [self._run(inputs.values[first:stop], present[first:stop], fresh[first]) for first, stop in parts]
+        )
+
+    def _run(self, values: Array, present: Array, fresh: Array) -> Array:
+        """Steps of which only the first can be a stock's first."""
+        if np.count_nonzero(fresh):
+            self.state[:, :, fresh] = 0
+        outputs, self.state = self.engine(
+            stocks_first(values[None]), stocks_first(present[None]), self.ids, self.state
+        )
+        return outputs[0].swapaxes(0, 1).take(self.task.asked, axis=-1)

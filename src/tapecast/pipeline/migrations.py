@@ -1,0 +1,78 @@
+"""Bring the `model.json` of an earlier format up to today's."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tapecast.features.featurizer import Featurizer
+from tapecast.features.schema import Schema
+
+Document = dict[str, Any]
+
+
+def _from_format_1(document: Document) -> Document:
+    """It had one record for the spec and the state, one calibration for all estimators, and no schema."""
+    fitted, settings = dict(document["fitted"]), document["settings"]
+    pairs = zip(fitted.pop("slopes"), fitted.pop("half_widths"), strict=True)
+    calibrations = [{"slope": slope, "half_width": half_width} for slope, half_width in pairs]
+    estimators = document["learners"] or [""]
+    state = {
+        "schema": None,
+        "calibrations": dict.fromkeys(estimators, calibrations),
+        "ranked": fitted.pop("ranked"),
+        "curve": fitted.pop("curve"),
+    }
+    settings = settings and settings | {"tradable": False}
+    spec = fitted | document["options"] | {"clock": document["clock"], "settings": settings}
+    return {"spec": spec, "state": state, "estimator": None, "files": document["files"]}
+
+
+# Each takes its format to the next.
+MIGRATIONS: dict[int, Callable[[Document], Document]] = {1: _from_format_1}
+
+# Format 1 knew its inputs by position. These are all that it had, in their order within any input set.
+_FORMAT_1_BARS = [
+    *("move", "gap", "high", "low", "volume", "turnover", "body", "range", "close_offset", "upper_shadow"),
+    *(
+        "lower_shadow",
+        "close_position",
+        "raw_move",
+        "raw_gap",
+        "closed_at_high",
+        "closed_at_low",
+        "volatility",
+    ),
+    *("below_peak", "above_trough", "youth"),
+    *(
+        f"{name}_{life}"
+        for name in ("move", "gap", "range", "close_offset", "upper_shadow", "lower_shadow", "move_turnover")
+        for life in (1.5, 4, 12, 40)
+    ),
+    *(f"turnover_trend_{life}" for life in (1.5, 4, 12)),
+]
+_FORMAT_1_BOOKS = [
+    *("mid_return", "move", "flow", "deep_flow", "trades", "pressure", "micro_offset", "last_offset"),
+    *("depth_slope", *(f"imbalance_{level}" for level in range(1, 6))),
+    *(
+        f"{name}_{life}"
+        for name in ("move", "flow", "deep_flow", "trades", "pressure")
+        for life in (3, 12, 48)
+    ),
+    *("spread", "abs_move", "turnover", "two_sided", "volatility", "recent_volatility", "depth"),
+]
+_FORMAT_1_PEERS = {
+    "bars": "move gap turnover close_offset raw_move move_1.5 move_4 move_12 move_40",
+    "book": "move_3 move_12 move_48 flow_12 deep_flow_12 trades_12 imbalance_1 flow_3",
+}
+
+
+def format_1_schema(featurizer: Featurizer) -> Schema:
+    today = featurizer.schema
+    if featurizer.input_set not in ("own", "market"):
+        return today  # the fields of a bar or a book, which are fixed
+    names = _FORMAT_1_BARS if featurizer.kind == "bars" else _FORMAT_1_BOOKS
+    if featurizer.input_set == "market":
+        peers = [f"peers_{name}" for name in _FORMAT_1_PEERS[featurizer.kind].split()]
+        relative = [f"relative_{name}" for name in names]
+        names = names + relative + peers if featurizer.kind == "bars" else peers + names
+    places = [*map(today.names.index, names), *today.places("constant")]
+    return Schema(tuple(today.columns[place] for place in places), today.symmetric)
