@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 from pydantic import TypeAdapter
@@ -14,7 +14,7 @@ from tapecast.errors import InputError
 from tapecast.evaluation.leaderboard import listed
 from tapecast.evaluation.panel import Table, collected
 from tapecast.evaluation.quotes import quote_parts
-from tapecast.evaluation.records import Details, Failure, Fit, RunSettings
+from tapecast.evaluation.records import Details, Failure, Fit, Reading, RunSettings
 from tapecast.evaluation.run import Run
 from tapecast.evaluation.scoring.guards import leaking_inputs
 from tapecast.evaluation.scoring.scores import compute_metrics
@@ -70,7 +70,8 @@ def make_run(
         metrics["importance"] = importance
     if failures:
         metrics["failures"] = list(failures)
-    return Run(forecasts, quotes, metrics, settings, Details(reading=dict(market.notes), fits=list(fits)))
+    details = Details(reading=cast(Reading, dict(market.notes)), fits=list(fits))
+    return Run(forecasts, quotes, metrics, settings, details)
 
 
 def _known_before(market: Source, stop: int, settings: RunSettings) -> pl.Expr:

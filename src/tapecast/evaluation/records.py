@@ -172,10 +172,27 @@ class Fit(TypedDict):
     importance: NotRequired[dict[str, float]]  # per group of inputs: the rise in held-out loss, in per cent
 
 
+Suspect = TypedDict("Suspect", {"symbol": str, "date": str, "return": float})
+
+
+@_OPEN
+class Reading(TypedDict, total=False):
+    """The market's notes. These are the ones that a report shows."""
+
+    simulated: bool
+    files: list[str]
+    rows_read: int
+    columns: dict[str, str]
+    set_aside: dict[str, int]
+    adjustments: list[str]
+    warnings: list[str]
+    suspects: list[Suspect]
+
+
 class Details(TypedDict):
     """The content of `details.json`."""
 
-    reading: dict[str, Any]  # the market's notes
+    reading: Reading
     fits: list[Fit]
 
 

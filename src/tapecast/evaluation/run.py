@@ -14,7 +14,6 @@ from tapecast.errors import InputError
 from tapecast.evaluation.panel import NO_CHANGE, Table
 from tapecast.evaluation.records import Comparison, Details, Failure, Metrics, RunSettings
 from tapecast.evaluation.scoring.metrics import METRICS, RIVALS
-from tapecast.market.notes import Notes
 from tapecast.outputs import new_folder, write_parquet
 
 RUN_FORMAT = 1
@@ -92,7 +91,8 @@ class Run:
         quotes = _read(folder / "quotes.parquet", lambda file: _quotes(file, settings))
         forecasts = _read(folder / "forecasts.parquet", lambda file: _forecasts(file, quotes))
         metrics = _read(folder / "metrics.json", lambda file: _metrics(file, forecasts))
-        return cls(forecasts, quotes, metrics, settings, _read(folder / "details.json", _details))
+        details = _read(folder / "details.json", lambda file: _record(Details, file.read_bytes()))
+        return cls(forecasts, quotes, metrics, settings, details)
 
 
 def _read(file: Path, reader: Callable[[Path], _Content]) -> _Content:
@@ -119,12 +119,6 @@ def _settings(file: Path) -> RunSettings:
     if _record(int, document.pop("format", None)) > RUN_FORMAT:
         raise InputError(f"The run in {file.parent} was saved by a newer tapecast. Upgrade to open it.")
     return _record(RunSettings, document)
-
-
-def _details(file: Path) -> Details:
-    details = _record(Details, file.read_bytes())
-    _record(Notes, details["reading"])
-    return details
 
 
 def _metrics(file: Path, forecasts: pl.DataFrame) -> Metrics:

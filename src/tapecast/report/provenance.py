@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
+from tapecast.evaluation.records import Reading
 from tapecast.evaluation.run import Run
 from tapecast.report.parts import Section, Table
 
@@ -36,7 +37,7 @@ def provenance_section(run: Run) -> Section:
     )
 
 
-def _reading(reading: Mapping[str, Any]) -> dict[str, Any]:
+def _reading(reading: Reading) -> dict[str, Any]:
     if reading.get("simulated"):
         return {"Source": "A simulated market. Its scores say nothing about real ones."}
     facts = {
