@@ -5,6 +5,7 @@ import pytest
 
 from tapecast.errors import InputError
 from tapecast.market import read
+from tapecast.market.calendars import early_closers
 
 WEEKDAYS = np.busday_offset("2020-01-06", np.arange(60))
 OPENING = np.datetime64("2020-01-06T09:30")
@@ -48,21 +49,21 @@ def test_different_weekdays_are_warned_of(save):
     (warning,) = read([save(bars(WEEKDAYS), "AAPL.csv"), save(bars(every_day), "BTC.csv")]).notes["warnings"]
     assert "AAPL does not trade on Saturdays or Sundays" in warning
     assert "unscored (one step ahead, its Fridays)" in warning
-    assert "only skill from the next open" in warning
 
 
 @pytest.mark.parametrize(
-    ("symbols", "mixed"),
+    ("symbols", "timezone", "early"),
     [
-        (["SPY", "7203.T"], True),
-        (["0700.HK", "SAP.DE"], True),
-        (["VOD.L", "SAP.DE"], False),
-        (["A", "BRK-B"], False),
+        (["SPY", "7203.T"], None, ("7203.T",)),
+        (["0700.HK", "SAP.DE", "BTC-USD"], None, ("0700.HK", "SAP.DE")),
+        (["VOD.L", "SAP.DE"], None, ()),
+        (["A", "BRK-B"], None, ()),
+        (["A", "BHP"], "BHP=Australia/Sydney", ("BHP",)),
     ],
 )
-def test_different_time_zones_are_warned_of(save, symbols, mixed):
-    warnings = read([save(bars(WEEKDAYS), f"{symbol}.csv") for symbol in symbols]).notes["warnings"]
-    assert ["time zones" in warning and "unscored" in warning for warning in warnings] == [True] * mixed
+def test_daily_bars_that_end_before_others_are_named(save, symbols, timezone, early):
+    market = read([save(bars(WEEKDAYS), f"{symbol}.csv") for symbol in symbols], timezone=timezone)
+    assert early_closers(market) == early
 
 
 @pytest.mark.parametrize(

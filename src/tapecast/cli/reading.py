@@ -90,6 +90,7 @@ def _described(summary: dict[str, Any]) -> str:
         f"{_counted(summary['steps'], 'step')} of {summary['step']}, {_counted(summary['breaks'], 'break')}"
     )
     width = max(len(symbol["symbol"]) for symbol in summary["symbols"])
+    unused = summary["unused_columns"]
     sections = {
         "Data": [kind],
         "Files": summary["files"],
@@ -102,11 +103,14 @@ def _described(summary: dict[str, Any]) -> str:
             for row in summary["symbols"]
         ],
         "Columns": [", ".join(renamed[first : first + 4]) for first in range(0, len(renamed), 4)],
+        "Unused": [", ".join(unused[first : first + 6]) for first in range(0, len(unused), 6)],
         "Changed": summary["adjustments"],
         "Set aside": [f"{rows:,} {reason}" for reason, rows in summary["set_aside"].items()],
         **_findings(summary),
         "Warnings": summary["warnings"],
     }
+    if unused:
+        sections["Unused"].insert(0, "--features makes inputs of these columns:")
     lines = []
     for title, entries in sections.items():
         shown = entries[:_LISTED] or ["none"]

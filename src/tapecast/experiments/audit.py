@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -14,6 +15,7 @@ from tapecast.errors import InputError
 from tapecast.experiments.folds import Day, folds
 from tapecast.forecaster import Forecaster
 from tapecast.labels import forecastable
+from tapecast.market.extras.joins import Change
 from tapecast.market.market import Market
 from tapecast.market.notes import Notes
 from tapecast.market.reading import Request
@@ -85,31 +87,33 @@ def audit(
         raise InputError(f"--cuts must be from 1 to {MAX_CUTS}, not {cuts}.")
     if seed < 0:
         raise InputError(f"--seed cannot be negative, as {seed} is.")
-    request = Request(data.to_polars() if isinstance(data, Market) else data, **(reading or {}))
+    if isinstance(data, Market):
+        data, reading = (
+            data.to_polars(),
+            {"features": data.features, "carry": [*data.extras], **(reading or {})},
+        )
+    request = Request(data, **(reading or {}))
     rows, files = request.rows(request.tables()), request.notes.files
 
-    def market_of(table: pl.DataFrame) -> Market:
+    def market_of(change: Change | None = None) -> Market:
         request.notes = Notes()
         request.notes.files.extend(files)
-        return request.market(table)
+        return request.market(change(rows) if change else rows, change)
 
-    market, rng = market_of(rows), np.random.default_rng(seed)
+    market, rng = market_of(), np.random.default_rng(seed)
     first = folds(market, test_from, None, None, None)[0].test
     times = _cut_times(market, first, cuts, rng)
     forecast = _short_fit(model, market, times[-1], seed, options) if isinstance(model, str) else model
     start = market.times[first].item()
     whole = _table(forecast(market, start))
-    if _first_change(whole, _table(forecast(market_of(rows), start)), times[-1]):
+    if _first_change(whole, _table(forecast(market_of(), start)), times[-1]):
         raise InputError(
             "The forecasts differ between two runs on the same data. Fix every random seed first."
         )
 
     compared = 0
     for cut, change in progress.track(list(product(times, ("removed", "scrambled"))), "Auditing"):
-        changed = (
-            rows.filter(pl.col("timestamp") <= cut) if change == "removed" else _scrambled(rows, cut, rng)
-        )
-        altered = market_of(changed)
+        altered = market_of(partial(_removed if change == "removed" else _scrambled, cut=cut, rng=rng))
         # Steps in a silence at the very end exist only once a later row arrives.
         until = min(cut, altered.times[-1].item())
         if until < start:
@@ -154,6 +158,10 @@ def _short_fit(
     return fit_and_forecast
 
 
+def _removed(rows: pl.DataFrame, cut: datetime, rng: np.random.Generator) -> pl.DataFrame:
+    return rows.filter(pl.col("timestamp") <= cut)
+
+
 def _scrambled(rows: pl.DataFrame, cut: datetime, rng: np.random.Generator) -> pl.DataFrame:
     """Each later row's prices times one random factor, and its sizes times others, so that it stays valid."""
     later = (rows["timestamp"] > cut).to_numpy()
@@ -164,7 +172,11 @@ def _scrambled(rows: pl.DataFrame, cut: datetime, rng: np.random.Generator) -> p
     prices, traded = factor(0.02), factor(0.5)
     changes = []
     for name, kind in rows.schema.items():
-        if kind.is_float():
+        if name.startswith("+"):  # the user's own values, of any kind, change places among the later rows
+            places = np.arange(len(rows))
+            places[later] = rng.permutation(places[later])
+            changes.append(rows[name].gather(places))
+        elif kind.is_float():
             by = {"volume": traded, "amount": traded * prices}.get(
                 name, factor(0.5) if "size" in name else prices
             )

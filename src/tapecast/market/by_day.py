@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -117,8 +117,9 @@ def _stored(days: _Days, request: Request, folder: Path) -> StoredMarket:
                 before = last_step(market)
                 yield market
         cleaner.finish()
+        request.extras.finish()
 
-    stored = store(markets(), folder / "all", lambda: asdict(request.notes))
+    stored = store(markets(), folder / "all", request.account)
     if heard.all():
         return stored
     kept = np.array(symbols)[heard].tolist()

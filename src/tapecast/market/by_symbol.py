@@ -1,6 +1,6 @@
 """An option with a value for all symbols, or `SYMBOL=VALUE` for some."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from tapecast.errors import InputError
 from tapecast.market.exchanges import canonical_symbol
@@ -9,12 +9,18 @@ PerSymbol = str | Sequence[str] | Mapping[str, str] | None
 
 
 class BySymbol:
-    """`parse` checks a value and gives its usual spelling. Symbols match in any spelling."""
+    """`parse` checks a value and gives its usual spelling. Names match if their `spelling` does."""
 
-    def __init__(self, option: str, given: PerSymbol, parse: Callable[[str], str]) -> None:
+    def __init__(
+        self,
+        option: str,
+        given: PerSymbol,
+        parse: Callable[[str], str],
+        spelling: Callable[[str], str] = canonical_symbol,
+    ) -> None:
         if isinstance(given, Mapping):
             given = [f"{symbol}={value}" for symbol, value in given.items()]
-        self._option = option
+        self._option, self._spelling = option, spelling
         self._values: dict[str, str] = {}  # the empty symbol stands for all others
         for text in [given] if isinstance(given, str) else given or []:
             waiting: list[str] = []  # A,B=VALUE names two symbols
@@ -23,7 +29,7 @@ class BySymbol:
                 if not equals and "=" in text.partition(part)[2]:
                     waiting.append(value)
                     continue
-                for name in map(canonical_symbol, [*waiting, symbol]):
+                for name in map(spelling, [*waiting, symbol]):
                     if self._values.setdefault(name, parse(value)) != parse(value):
                         raise InputError(f"{option} has two values for {name or 'all symbols'}. Keep one.")
                 waiting = []
@@ -32,12 +38,31 @@ class BySymbol:
         return bool(self._values)
 
     def get(self, symbol: str) -> str | None:
-        return self._values.get(canonical_symbol(symbol), self._values.get(""))
+        return self.named(symbol) or self.named("")
+
+    def named(self, symbol: str) -> str | None:
+        return self._values.get(self._spelling(symbol))
 
     def of(self, symbols: Collection[str]) -> dict[str, str]:
         return {symbol: value for symbol in symbols if (value := self.get(symbol))}
 
     def check(self, symbols: Collection[str]) -> None:
-        if unknown := self._values.keys() - {"", *map(canonical_symbol, symbols)}:
+        if unknown := self._values.keys() - {"", *map(self._spelling, symbols)}:
             listed = ", ".join(sorted(symbols)[:12])
             raise InputError(f"{self._option} names {min(unknown)}, which the data lacks. It has {listed}.")
+
+
+def match_symbols(written: Iterable[str], symbols: Collection[str]) -> dict[str, str]:
+    """The market's spelling of each written symbol that it has: `SH600000` finds `600000.SH`.
+
+    A spreadsheet may have wrapped a code, as in `'000001`, or dropped its leading zeros.
+    """
+    known = {canonical_symbol(symbol.upper()): symbol for symbol in symbols} | {s: s for s in symbols}
+    matches = {}
+    for text in written:
+        plain = text.strip().strip("'=\"")
+        padded = [plain.zfill(6), f"{plain}.HK"] if plain.isdigit() else []
+        spellings = [text, plain, *(canonical_symbol(one.upper()) for one in (plain, *padded))]
+        if match := next((known[one] for one in spellings if one in known), None):
+            matches[text] = match
+    return matches

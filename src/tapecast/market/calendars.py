@@ -1,4 +1,4 @@
-"""Notice daily bars that share a date but not a trading day."""
+"""Daily bars of several markets, which share a date but not its hours."""
 
 import calendar
 from collections.abc import Sequence
@@ -10,12 +10,7 @@ from tapecast.market.exchanges import instrument
 from tapecast.market.market import Array, Market
 from tapecast.market.zones import tzinfo_of
 
-LATER_CLOSE = (
-    "A market that closes later on the same date is known to the model, so only skill from the next open "
-    "can be traded."
-)
-
-_USUAL_CLOSE = timedelta(hours=16)
+USUAL_CLOSE = timedelta(hours=16)
 _RARELY = 0.2  # of a symbol's attendance on its best weekday
 _FEWEST_MISSED = 3  # fewer may be holidays
 
@@ -25,7 +20,7 @@ def closing(market: Market, symbol: str) -> tuple[str, timedelta] | None:
     found, zone = instrument(symbol), market.zones.symbols.get(symbol)
     exchange = found.exchange
     if exchange is None or (zone and found.guessed and zone != exchange.zone):
-        return (zone, _USUAL_CLOSE) if zone else None
+        return (zone, USUAL_CLOSE) if zone else None
     if exchange.close is None:
         return zone or exchange.zone, timedelta(days=1)
     return exchange.zone, timedelta(hours=exchange.close.hour, minutes=exchange.close.minute)
@@ -46,25 +41,8 @@ def early_closers(market: Market) -> tuple[str, ...]:
     return tuple(symbol for symbol, end in ends.items() if last and end < last)
 
 
-def _zone_caveat(symbols: Sequence[str]) -> str | None:
-    """A sentence with one symbol of each place, if the symbols show several."""
-    places = {exchange.place: symbol for symbol in symbols[::-1] if (exchange := instrument(symbol).exchange)}
-    examples = [f"{symbol} ({place})" for place, symbol in sorted(places.items())]
-    if len(examples) < 2:
-        return None
-    return f"The symbols seem to close in different time zones: {', '.join(examples)}."
-
-
 def calendar_warning(symbols: Sequence[str], days: Array, present: Array) -> str | None:
-    """What mixing these markets' daily bars on one clock does to the scores, if they differ."""
-    weekdays, zones = _weekday_caveat(symbols, days, present), _zone_caveat(symbols)
-    if not (weekdays or zones):
-        return None
-    holidays = "A row goes unscored if its outcome falls on a day when only other markets trade."
-    return " ".join(filter(None, [zones, weekdays or holidays, LATER_CLOSE]))
-
-
-def _weekday_caveat(symbols: Sequence[str], days: Array, present: Array) -> str | None:
+    """Which rows go unscored, if the symbols trade on different weekdays."""
     weekday = (days.astype(int) + 3) % 7  # 1970 began on a Thursday
     listed = np.logical_or.accumulate(present) & np.logical_or.accumulate(present[::-1])[::-1]
     kept, offered = (

@@ -3,7 +3,7 @@
 import datetime
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import polars as pl
@@ -15,11 +15,14 @@ from tapecast.market.books import book_market
 from tapecast.market.by_symbol import PerSymbol
 from tapecast.market.clock import clock_of
 from tapecast.market.durations import parse_duration
+from tapecast.market.extras.attach import Extras, Names
+from tapecast.market.extras.joins import Change
 from tapecast.market.halts import without_halts
 from tapecast.market.market import Clock, Kind, Market
 from tapecast.market.notes import Notes
 from tapecast.market.readers import databento, lobster, yfinance
 from tapecast.market.readers.canonical import canonical_rows
+from tapecast.market.readers.columns import is_index
 from tapecast.market.readers.files import find_files, open_file
 from tapecast.market.readers.frames import NAME, open_frame
 from tapecast.market.readers.raw import Hints, Raw
@@ -37,6 +40,12 @@ def read(
     every: str | None = None,
     stamps: PerSymbol = None,
     timezone: PerSymbol = None,
+    features: Names = None,
+    carry: Names = None,
+    join: Any = None,
+    lag: PerSymbol = None,
+    expire: PerSymbol = None,
+    universe: Any = None,
     clock: Clock | None = None,
 ) -> Market:
     """Read order books or bars from a path, folder or glob, a Polars or pandas frame, or a list of those.
@@ -49,6 +58,12 @@ def read(
         every: The step of the clock for order books, such as `3s`. By default the earliest rows give it.
         stamps: Whether a bar's time is its `start` or its `end`; or a mapping, for some symbols.
         timezone: The zone of the times, such as `America/New_York`; or a mapping, for some symbols.
+        features: Further columns, of the data or of joined tables, as inputs. By default all joined columns.
+        carry: Further columns to keep without making them inputs, such as a sector to group by.
+        join: A path or frame keyed by time, symbol or both; a list of those; or a mapping from names to them.
+        lag: How long after its date a joined row was known, such as `90d`; or a mapping, by table or column.
+        expire: How long a joined value holds, such as `30d` or `never`; or a mapping, by table or column.
+        universe: Who is a member when: a path or frame with `symbol, start, end`, or a list of symbols.
         clock: A stored model's clock, used instead of inferring one.
     """
     request = Request(**locals())
@@ -70,6 +85,7 @@ class Request:
         stamps: PerSymbol = None,
         timezone: PerSymbol = None,
         clock: Clock | None = None,
+        **extras: Any,
     ) -> None:
         self._step_ms, self._clock = parse_duration(every) if every else None, clock
         if clock and self._step_ms not in (None, clock.step_ms):
@@ -78,6 +94,7 @@ class Request:
         self._hints = Hints(columns or {}, symbol, parse_date(date), date_format)
         self._kinds: dict[Kind, str] = {}
         self.timing = Timing(stamps, timezone)
+        self.extras = Extras(**extras)
         self.notes = Notes()
 
     @property
@@ -95,7 +112,7 @@ class Request:
         kinds, notes, depths = self._kinds, self.notes, set()
         for file, whole in _open(self._sources, self._hints, notes, most_rows):
             for raw in yfinance.unstack(databento.interpret(whole)):
-                kind, rows = canonical_rows(raw, self._hints, notes)
+                kind, rows = self._canonical(raw)
                 kinds.setdefault(kind, raw.name)
                 if len(kinds) > 1:
                     raise InputError(
@@ -109,6 +126,16 @@ class Request:
         if len(depths) > 1:
             notes.warnings.append("The files differ in depth. Levels that a file lacks count as empty.")
 
+    def _canonical(self, raw: Raw) -> tuple[Kind, pl.DataFrame]:
+        prices, taken = self.extras.split(raw)
+        earlier, self.notes.columns = self.notes.columns, {}
+        kind, rows = canonical_rows(prices, self._hints, self.notes)
+        used = {*self.notes.columns.values(), "halted"}
+        self.notes.columns = earlier | self.notes.columns | earlier
+        unused = (name for name in prices.frame.columns if name not in used and not is_index(name))
+        self.extras.unused |= dict.fromkeys(unused)
+        return kind, self.extras.with_columns(rows, raw, taken)
+
     def rows(self, tables: Iterable[pl.DataFrame]) -> pl.DataFrame:
         """The tables as one, not yet cleaned. Each row's `timestamp` is when it was known."""
         table = pl.concat(list(tables), how="diagonal")
@@ -116,15 +143,41 @@ class Request:
             table = without_unset_times(table, self.notes)
         return self.timing.aligned(table, self.kind, self.clock, self.notes)
 
-    def market(self, rows: pl.DataFrame) -> Market:
+    def market(self, rows: pl.DataFrame, change: Change | None = None) -> Market:
+        """An audit can `change` the joined tables, as it does the rows."""
         symbols = rows["symbol"].unique().sort().to_list()
         clean = book_market if self.kind == "book" else bar_market
-        return self.completed(clean(numbered(rows, symbols), symbols, self.clock, self.notes), rows)
+        market = clean(numbered(rows, symbols), symbols, self.clock, self.notes)
+        market = self.completed(market, rows, change=change)
+        self.extras.finish()
+        return replace(market, notes=self.account())
 
-    def completed(self, market: Market, rows: pl.DataFrame, before: Before | None = None) -> Market:
+    def completed(
+        self, market: Market, rows: pl.DataFrame, before: Before | None = None, change: Change | None = None
+    ) -> Market:
         """A market cleaned from these rows, with all that is not prices."""
         market = with_trading_days(without_halts(market, rows), named="trading_day" in rows, before=before)
-        return replace(market, zones=self.timing.zones)
+        market = replace(market, zones=self.timing.zones)
+        self.extras.prepare(market, self._hints, self.timing, self.notes)
+        return self.extras.attach(market, rows, change)
+
+    def account(self) -> dict[str, Any]:
+        """`Market.notes`."""
+        return asdict(self.notes) | {
+            "unused_columns": list(self.extras.unused),
+            "stamped_at_start": sorted(self.timing.moved),
+        }
+
+
+def joined(market: Market, *, timezone: PerSymbol = None, **options: Any) -> Market:
+    """A market that was read already, with the joined tables and the universe of `read`'s options added."""
+    extras, timing, notes = Extras(**options), Timing(timezone=timezone), Notes()
+    timing.moved = set(market.notes.get("stamped_at_start", []))
+    extras.prepare(market, Hints(), timing, notes)
+    market = extras.attach(market, pl.DataFrame())
+    extras.finish()
+    told = [*market.notes.get("adjustments", []), *notes.adjustments]
+    return replace(market, notes={**market.notes, "adjustments": told})
 
 
 def without_unset_times(table: pl.DataFrame, notes: Notes) -> pl.DataFrame:
@@ -135,8 +188,8 @@ def without_unset_times(table: pl.DataFrame, notes: Notes) -> pl.DataFrame:
 
 
 def numbered(table: pl.DataFrame, symbols: list[str]) -> pl.DataFrame:
-    """With each symbol as its position in `symbols`."""
-    return table.with_columns(table["symbol"].cast(pl.Enum(symbols)).to_physical())
+    """With each symbol as its position in `symbols`, and without the user's own columns."""
+    return table.drop(r"^\+.*$").with_columns(table["symbol"].cast(pl.Enum(symbols)).to_physical())
 
 
 def parse_date(date: str | datetime.date | None) -> datetime.date | None:

@@ -33,6 +33,7 @@ class Timing:
         self.stamps = BySymbol("--stamps", stamps, parse_stamps)
         self.timezone = BySymbol("--timezone", timezone, parse_zone)
         self.zones = Zones()
+        self.moved: set[str] = set()  # the symbols whose bars were moved to their end
         self._samples: list[pl.DataFrame] = []
         self._zoned: set[str] = set()
         self._bare: set[str] = set()  # symbols with rows that name no zone
@@ -116,6 +117,7 @@ class Timing:
         chosen = _SYMBOL.is_in([symbol for symbol, where in told.items() if where == "start"])
         table = table.with_columns(at_start=chosen | inferred.fill_null(False))
         if moved := table["at_start"].sum():
+            self.moved = set(table["symbol"].filter(table["at_start"]).unique())
             notes.tell(
                 f"{moved:,} bars were stamped at their start, and were moved {format_duration(step_ms)} on "
                 "to their end, when they are known. --stamps end leaves them as written."

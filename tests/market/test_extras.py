@@ -1,0 +1,228 @@
+"""The user's columns, joined tables and universe, against values looked up by hand."""
+
+from datetime import date, datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tapecast import InputError, read
+from tapecast.market import by_day
+from tapecast.market.reading import joined
+from tapecast.market.simulator import simulate_books
+from tapecast.market.store import fingerprint
+from tapecast.market.tables import write_table
+from tests.market.sameness import assert_same
+
+NAN = np.nan
+A, B = "000001.SZ", "600000.SH"
+
+
+@pytest.fixture
+def save(save):
+    return lambda name, text: save(text, name)
+
+
+def bars(times, symbols=(A, B), **more):
+    rows = [(time, symbol) for time in times for symbol in symbols]
+    prices = {"open": 10.0, "high": 11.0, "low": 9.0, "close": 10.5}
+    table = pl.DataFrame(rows, ["timestamp", "symbol"], orient="row").with_columns(**prices)
+    return table.with_columns(pl.Series(name, values) for name, values in more.items())
+
+
+def days(count, first=date(2024, 1, 1)):
+    return [first + timedelta(days=number) for number in range(count)]
+
+
+def hours(*dates):
+    return [datetime(2024, 1, day, hour) for day in dates for hour in (10, 11, 12)]
+
+
+def column(market, name, symbol=A):
+    return market.extras[name][:, market.symbols.index(symbol)].tolist()
+
+
+def same(found, expected):
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_own_columns_are_numbers_flags_or_categories_and_the_rest_is_named(save):
+    text = (
+        "Date,Open,High,Low,Close,P/E,Listed,Sector,factor,other\n"
+        '2024-01-03,10,11,9,10,"1,200.5",no,Oil,2,1\n2024-01-02,10,11,9,10,n/a,yes,Banks,inf,1\n'
+    )
+    market = read(save("X.csv", text), features="pe,Listed,factor", carry=["sector"])
+    assert market.features == ("pe", "Listed", "factor")
+    same([column(market, name, "X") for name in market.features], [[NAN, 1200.5], [1, 0], [NAN, 2]])
+    assert (column(market, "sector", "X"), market.categories) == ([0, 1], {"sector": ("Banks", "Oil")})
+    assert market.notes["unused_columns"] == ["other"]
+    assert market.price.ravel().tolist() == [10, 10]
+
+
+@settings(max_examples=25, deadline=None)
+@given(
+    st.dictionaries(st.tuples(st.integers(-9, 25), st.sampled_from([A, B])), st.integers(0, 99), min_size=1)
+)
+def test_each_step_shows_the_last_value_published_by_then(values):
+    values |= {(0, A): -1}
+    rows = [(date(2024, 1, 1) + timedelta(day), symbol, value) for (day, symbol), value in values.items()]
+    table = pl.DataFrame(rows, ["published", "symbol", "x"], orient="row")
+    market = read(bars(days(20)), join=table, expire="5d")
+    for symbol in (A, B):
+        known = [
+            [values[d, symbol] for d in range(day - 5, day + 1) if (d, symbol) in values] for day in range(20)
+        ]
+        same(column(market, "x", symbol), [some[-1] if some else NAN for some in known])
+
+
+@settings(max_examples=25, deadline=None)
+@given(st.sets(st.tuples(st.integers(1, 90), st.sampled_from([A, B]))), st.integers(0, 90))
+def test_later_rows_change_no_earlier_value_nor_its_expiry(keys, cut):
+    rows = [(date(2024, 1, 2) + timedelta(day), symbol, day) for day, symbol in {(0, A), *keys}]
+    table, data = pl.DataFrame(rows, ["published", "symbol", "x"], orient="row"), bars(days(92))
+    whole, part = (read(data, join=rows).extras["x"] for rows in (table, table.filter(pl.col("x") <= cut)))
+    same(whole[: cut + 2], part[: cut + 2])
+
+
+def test_a_publication_date_wins_and_only_the_latest_period_counts(save):
+    accounts = save(
+        "income.csv",
+        "ts_code,ann_date,end_date,eps\nSZ000001,20240103,20230930,2\nSZ000001,20240103,20230630,1\n"
+        "SZ000001,20240104,20230331,9\nSZ000001,20240105,20231231,3\nSZ000001,,20240331,8\n",
+    )
+    market = read(bars(days(6)), join=accounts)
+    assert market.features == ("eps",)
+    same(column(market, "eps"), [NAN, NAN, 2, 2, 3, 3])
+
+
+@pytest.mark.parametrize("name", ["period_end", "date"])
+def test_a_period_is_not_known_at_its_end(name):
+    table = pl.DataFrame({name: [date(2023, 9, 30), date(2023, 12, 31)], "symbol": A, "eps": [1, 2]})
+    with pytest.raises(InputError, match=r"dated by period.*--lag 90d"):
+        read(bars(days(4)), join=table)
+    daily = pl.DataFrame({"date": days(4), "vix": [1, 2, 3, 4]})
+    market = read(bars(days(4)), join=[table, daily], lag="3d")
+    assert (column(market, "eps"), column(market, "vix", B)) == ([1, 1, 2, 2], [1, 2, 3, 4])
+    same(column(read(bars(days(4)), join=[table, daily], lag=["0d", "vix=1d"]), "vix"), [NAN, 1, 2, 3])
+
+
+def test_a_daily_value_is_known_within_the_day_only_from_the_next_session():
+    table = pl.DataFrame({"date": days(3), "x": [1, 2, 3]})
+    same(column(read(bars(hours(1, 2)), join=table), "x"), [NAN] * 3 + [1] * 3)
+    nights = [time + timedelta(hours=13) for time in hours(1, 2, 3)]  # from 23:00 to 01:00
+    assert column(read(bars(nights), join=table), "x")[3:] == [1] * 3 + [2] * 3
+
+
+@pytest.mark.parametrize("stamps", [("02 14:59", "03 15:01"), ("02 06:59Z", "03 07:01Z")])
+def test_news_after_the_close_counts_from_the_next_bar(stamps):
+    table = pl.DataFrame({"time": [f"2024-01-{stamp}" for stamp in stamps], "symbol": A, "x": [1, 2]})
+    same(column(read(bars(days(4)), join=table), "x"), [NAN, 1, 1, 2])
+
+
+def test_values_stamped_like_bars_move_with_them_to_their_end():
+    data = bars(hours(1), x=range(6))
+    market = read(data, stamps="start", join=data.select("timestamp", "symbol", y="x"), features="x,y")
+    assert column(market, "x") == column(market, "y") == [0, 2, 4]
+
+
+def test_joined_times_are_compared_as_instants():
+    data = bars([f"{time}+08:00" for time in hours(1)])
+    table = pl.DataFrame({"time": ["2024-01-01T02:30:00Z", "2024-01-01T04:00:00Z"], "x": [1, 2]})
+    same(column(read(data, join=table), "x"), [NAN, 1, 2])
+    with pytest.raises(InputError, match="--timezone"):
+        read(bars(hours(1)), join=table)
+
+
+def test_values_expire_by_how_often_they_come_and_categories_do_not():
+    data = bars(days(400))
+    daily = pl.DataFrame({"date": days(5), "x": range(5), "kind": "a"})
+    monthly = pl.DataFrame({"date": [date(2024, 1, 5) + timedelta(30 * n) for n in range(3)], "y": range(3)})
+    market = read(data, join=[daily, monthly])
+    held = {name: int((~np.isnan(column(market, name))).sum()) for name in market.extras}
+    assert held == {"x": 5 + 10, "kind": 400, "y": 61 + 90}
+    assert not np.isnan(read(data, join=daily, expire="never").extras["x"]).any()
+
+
+def test_long_wide_and_per_symbol_tables_agree(save, tmp_path):
+    long = save(
+        "a/momentum.csv", "Code;Date;momentum\n1;02.01.2024;0,5\n600000;02.01.2024;1,5\n9;13.01.2024;2\n"
+    )
+    wide = save("b/momentum.csv", "date,SZ000001,sh.600000,SZ000009\n2024-01-02,0.5,1.5,2\n")
+    for symbol, value in ((A, 0.5), (B, 1.5)):
+        save(f"c/{symbol}.csv", f"date,momentum\n2024-01-02,{value}\n")
+    for source in (long, wide, tmp_path / "c"):
+        same(read(bars(days(2)), join=source).extras["momentum"], [[NAN, NAN], [0.5, 1.5]])
+
+
+def test_a_table_of_symbols_holds_throughout_and_a_joined_close_keeps_its_own_name(save):
+    sectors, index = (
+        save("s.csv", f"symbol,sector\n{B},Banks\n"),
+        save("vix.csv", "date,close\n2024-01-01,20\n"),
+    )
+    market = joined(read(bars(days(2))), join=[sectors, index], features="vix_close", carry="sector")
+    assert (market.features, market.categories) == (("vix_close",), {"sector": ("Banks",)})
+    same(market.extras["sector"], [[NAN, 0], [NAN, 0]])
+    assert market.to_polars().select("close", "vix_close").row(0) == (10.5, 20)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"symbol,start,end\n{A},2023-01-01,2024-01-02\n{A},2024-01-05,\n{B},2024-01-03,2024-01-04\nX,2020-01-01,\n",
+        "SZ000001\t2023-01-01\t2024-01-02\nSZ000001\t2024-01-05\t2099-12-31\nSH600000\t2024-01-03\t2024-01-04\n",
+        f"date,symbol\n2023-06-01,{A}\n2024-01-03,{B}\n2024-01-05,{A}\n",
+    ],
+)
+def test_a_universe_in_each_of_its_forms(save, text):
+    market = read(bars(days(6)), universe=save("members.txt", text))
+    assert market.members.T.tolist() == [[1, 1, 0, 0, 1, 1], [0, 0, 1, 1, 0, 0]]
+    assert market.present.all()
+
+
+@pytest.mark.parametrize(
+    ("option", "text", "message"),
+    [
+        ("join", "date,symbol,x\n2024-01-01,ZZZ,1\n", "no dated row for any symbol"),
+        ("join", "date,x\n2030-01-02,1\n", "No value of .* holds at any step.*2030-01-02"),
+        ("join", "date,x\n2024-01-02,1\n2024-01-02,2\n", "rows 2 and 3: two different values for 2024-01-02"),
+        ("join", "date,x\n2024-01-01,1\n2024-01-02,soon\n2024-01-03,3\n", "row 3, column 'x': 'soon'"),
+        ("join", "date,x\n2024-01-01,1\n2024-13-45,2\n", "row 3, column 'date'.*not a date"),
+        ("join", "date,x\n" + "".join(f"{day},a{day}\n" for day in days(257)), "limit is 256 categories"),
+        ("universe", f"symbol,start,end\n{A},2024-01-01,2024-02-01\n{A},2024-01-09,\n", "row 3.*overlaps"),
+        ("universe", f"symbol,start,end\n{A},2024-02-01,2024-01-01\n", "ends before it starts"),
+        ("universe", f"symbol,start,end\n{A},2020-01-01,2021-01-01\n", "universe is empty"),
+    ],
+    ids=range(9),
+)
+def test_a_bad_table_is_refused_with_its_cause(save, option, text, message):
+    with pytest.raises(InputError, match=message):
+        read(bars(days(3)), **{option: save("table.csv", text)})
+
+
+def test_a_missing_feature_is_named():
+    with pytest.raises(InputError, match=r"No column 'size' .* further columns are value"):
+        read(bars(days(2), value=range(4)), features=["size"])
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_converted_table_reads_back_with_its_extras_and_universe(tmp_path, suffix):
+    table = pl.DataFrame({"date": days(3), "symbol": B, "x": [0.1, None, 3], "code": ["01", "02", "01"]})
+    spells = pl.DataFrame({"symbol": [A], "start": [date(2024, 1, 4)]})
+    market = read(bars(days(20)), join=table, universe=spells)
+    write_table(market.to_polars(), tmp_path / f"all.{suffix}", overwrite=False)
+    assert_same(read(tmp_path / f"all.{suffix}", features=market.features), market)
+
+
+def test_books_on_disk_have_the_same_extras(tmp_path, monkeypatch):
+    rows = simulate_books(stocks=2, days=3, steps=20).market.to_polars()
+    rows = rows.with_columns(x=pl.int_range(pl.len()), side=pl.col("timestamp").dt.strftime("%A"))
+    table = rows.select(date=pl.col("timestamp").dt.date().unique()).with_columns(y=pl.int_range(pl.len()))
+    options = {"features": "x,side,y", "join": table, "universe": [rows["symbol"][0]]}
+    monkeypatch.setattr(by_day, "ROWS_AT_ONCE", 100)
+    stored, market = by_day.read_to_disk(rows, tmp_path, **options), read(rows, **options)
+    assert_same(stored.steps(0, len(stored)), market)
+    assert (
+        fingerprint(stored) == fingerprint(market) != fingerprint(read(rows, **options | {"universe": None}))
+    )
