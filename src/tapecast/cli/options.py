@@ -35,6 +35,7 @@ def _option(panel: str, flag: str, metavar: str, meaning: str, default: str | bo
 
 
 _reading = partial(_option, "What a file does not say itself")
+_own = partial(_option, "Your own inputs and universe")
 _split = partial(_option, "Training and test days")
 _training = partial(_option, "What to forecast, and how to train")
 _workers = partial(_option, "Where jobs run")
@@ -106,6 +107,28 @@ class Reading(OptionGroup):
         _reading(
             "--timezone", "ZONE", "The zone of the times, such as Asia/Tokyo; SYMBOL=ZONE for one symbol."
         ),
+    ] = None
+    features: Annotated[
+        list[str] | None,
+        _own(
+            "--features", "A,B", "Further columns, of the data or of joined tables, as inputs.", "all joined"
+        ),
+    ] = None
+    join: Annotated[
+        list[str] | None,
+        _own("--join", "FILE", "A table keyed by time, symbol or both, joined as of when it was known."),
+    ] = None
+    lag: Annotated[
+        list[str] | None,
+        _own("--lag", "DURATION", "How long after its date a joined row was known; NAME=90d for one table."),
+    ] = None
+    expire: Annotated[
+        list[str] | None,
+        _own("--expire", "DURATION", "How long a joined value holds, or never.", "three usual gaps"),
+    ] = None
+    universe: Annotated[
+        str | None,
+        _own("--universe", "FILE", "Who is a member when: symbol, start, end, or Qlib's instruments file."),
     ] = None
 
 
