@@ -9,30 +9,10 @@ from hypothesis import strategies as st
 from tapecast.errors import InputError
 from tapecast.market import read
 from tapecast.market.tables import write_table
+from tests.market.accidents import PRICES, walk
 from tests.market.sameness import assert_same
 
-PRICES = ["open", "high", "low", "close"]
 HEADER = "date,open,high,low,close,volume"
-
-
-def walk(days, seed=0, drift=0.0):
-    """Simulated bars of one stock, with the turnover that goes with them."""
-    rng = np.random.default_rng(seed)
-    close = 20 * np.exp(rng.normal(drift, 0.02, days).cumsum())
-    opening = np.append(20, close[:-1]) * np.exp(rng.normal(0, 0.004, days))
-    volume = rng.integers(1000, 9000, days).astype(float)
-    return pl.DataFrame(
-        {
-            "date": np.busday_offset("2020-01-02", np.arange(days)),
-            "code": "A",
-            "open": opening,
-            "high": np.maximum(opening, close) * 1.005,
-            "low": np.minimum(opening, close) * 0.995,
-            "close": close,
-            "volume": volume,
-            "amount": volume * (opening + close) / 2 * np.exp(rng.normal(0, 0.002, days)),
-        }
-    )
 
 
 def unadjusted(bars, events):

@@ -38,6 +38,7 @@ _USUAL_RATIOS = tuple(
 _PRICE_LIMITS = (0.8, 0.7)  # those that lie near a usual ratio
 # Against the usual. A crash as deep as a large split brings far more turnover than a small one does.
 _ORDINARY_RANGE, _ORDINARY_TURNOVER, _TURNOVER_IF_LARGE = 3.5, math.log(2.2), math.log(3)
+_PENNIES = 0.25  # below this, one tick is a usual ratio
 _LARGE = 0.15  # a ratio that no ordinary gap hides
 _DAYS_OF_DOUBT = 3
 
@@ -91,7 +92,9 @@ def remember_statements(bar: Array, state: Any, overnight: bool) -> None:
 def apparent_split(bar: Array, before: float, state: Any) -> float:
     """The usual ratio that explains a gap from `before`, if the day is otherwise ordinary."""
     gap = math.log(bar[OPEN] / before)
-    if abs(gap) < max(_LARGE, 4 * state.usual_range, 8 * state.usual_gap, 2 * state.move):
+    if abs(gap) < max(_LARGE, 4 * state.usual_range, 8 * state.usual_gap, 2 * state.move, state.largest_move):
+        return 0.0
+    if max(bar[OPEN], before) < _PENNIES:
         return 0.0
     span, volume = math.log(bar[HIGH] / bar[LOW]), relative_volume(bar, state)
     settled = state.days >= SETTLED_ROWS
@@ -104,12 +107,8 @@ def apparent_split(bar: Array, before: float, state: Any) -> float:
     if abs(gap + ratio) > 0.01 + 2 * state.usual_gap + 0.02 * abs(gap):
         return 0.0
     # Some vendors adjust the volume and not the prices, so after a reverse split it need not have fallen.
-    turnover = volume - max(ratio, 0)
-    return (
-        0.0
-        if turnover > (_TURNOVER_IF_LARGE if abs(ratio) > math.log(1.9) else _ORDINARY_TURNOVER)
-        else ratio
-    )
+    ordinary = _TURNOVER_IF_LARGE if abs(ratio) > math.log(1.9) else _ORDINARY_TURNOVER
+    return 0.0 if volume - max(ratio, 0) > ordinary else ratio
 
 
 @kernel
