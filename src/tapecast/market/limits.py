@@ -6,6 +6,7 @@ MAX_COLUMNS = 20_000
 MAX_DEPTH = 200
 MAX_STEPS = 50_000_000
 MAX_VALUES = 2_000_000_000
+MAX_UNPACKED = 4_000_000_000  # bytes from one compressed file
 
 
 def check_size(steps: int, symbols: int, fields: int) -> None:

@@ -1,25 +1,54 @@
 """Give a raw table's columns our names and types, and leave out the rows that are not data."""
 
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
 import polars as pl
 
 from tapecast.errors import InputError
 from tapecast.market.market import Kind
 from tapecast.market.notes import Notes
-from tapecast.market.readers.columns import FLAGS, Layout, find_layout
-from tapecast.market.readers.numbers import parse_numbers
+from tapecast.market.readers.columns import FLAGS, Layout, is_headerless, lacking, named_layout
+from tapecast.market.readers.keys import plain_symbols, to_long, with_keys
+from tapecast.market.readers.layouts import with_prices
+from tapecast.market.readers.numbers import is_number, parse_numbers
 from tapecast.market.readers.raw import Hints, Raw
 from tapecast.market.readers.stamps import time_columns
 from tapecast.market.readers.times import DAY, Times, parse_column, parse_times
 
+_SHARE_SERIES = ["EQ", "BE", "BZ", "SM", "ST"]  # an Indian stock moves between these
+
 
 def canonical_rows(raw: Raw, hints: Hints, notes: Notes) -> tuple[Kind, pl.DataFrame]:
     """Beside its fields, each row has its `row` number in the file, for messages."""
-    layout = find_layout(raw.name, raw.frame.columns, hints.columns)
-    if raw.frame.is_empty():
-        raise InputError(f"{raw.name} has column names but no rows. Export it again, or leave it out.")
-    fields = layout.fields
+    named = named_layout(raw.name, raw.frame.columns, hints.columns)
+    check_has_rows(raw)
+    layout = with_keys(raw, named, hints)
+    # One day's bars of many symbols may have their date in the file's name.
+    if not layout.fields.keys() & {"timestamp", "date", "symbol" if layout.kind == "bars" else "date"}:
+        raise lacking(raw.name, raw.frame.columns, ["timestamp"])
     times = parse_times(raw, layout, hints)
-    is_data = _data_rows(raw, layout, times, hints)
+    if not times.wall.count():
+        data_rows(
+            raw,
+            layout,
+            [name for name, kind in raw.frame.schema.items() if not kind.is_nested()],
+            times,
+            hints,
+        )
+    layout = with_prices(raw, layout, times.wall, notes.columns)
+    fields = layout.fields
+    if inferred := [
+        f"{ours}={theirs}" for ours, theirs in fields.items() if theirs not in named.fields.values()
+    ]:
+        notes.tell(f"Inferred from the values: {', '.join(inferred)}.")
+    if is_headerless(raw.frame.columns) and _is_binance_or_metatrader(raw, layout, times):
+        raw = replace(raw, stamps="start")
+    prices = [fields[ours] for ours in ("open", "close", "bid_price_1", "ask_price_1") if ours in fields]
+    is_data = data_rows(raw, layout, [*prices, *layout.wide], times, hints)
+    if "series" in fields:
+        is_data &= ~_other_securities(raw.frame[fields["series"]], is_data, notes)
     numbers = parse_numbers(raw, layout.number_types, is_data)
     symbols = _symbols(raw, layout, hints, is_data, times)
     table = {
@@ -43,29 +72,31 @@ def canonical_rows(raw: Raw, hints: Hints, notes: Notes) -> tuple[Kind, pl.DataF
     rows = pl.DataFrame(table)
     if not is_data.all():
         rows = rows.filter(is_data)
+    if layout.wide:
+        notes.tell("Each column was read as the closes of the symbol that it is named for.")
+        rows = to_long(raw.name, rows, {name: numbers[name].filter(is_data) for name in layout.wide}, "close")
     # Rows of one time keep their order, so a file with its newest row first is turned round.
     change = times.wall.diff()
     return layout.kind, rows.reverse() if (change < 0).sum() > 2 * (change > 0).sum() else rows
 
 
-def _data_rows(raw: Raw, layout: Layout, times: Times, hints: Hints) -> pl.Series:
-    """Rows with a time. The others must be empty rows, words without prices, or totals below the table."""
+def check_has_rows(raw: Raw) -> None:
+    if raw.frame.is_empty():
+        raise InputError(f"{raw.name} has column names but no rows. Export it again, or leave it out.")
+
+
+def data_rows(raw: Raw, layout: Layout, values: Sequence[str], times: Times, hints: Hints) -> pl.Series:
+    """Rows with a time. The others must be empty, have no number among `values`, or be totals at the end."""
     timed = times.wall.is_not_null()
     if timed.all():
         return timed
     fields = layout.fields
-    prices = [fields[name] for name in ("open", "close", "bid_price_1", "ask_price_1") if name in fields]
     when = [fields[name] for name in ("date", "timestamp") if name in fields]
-    priced, dated = (
-        raw.frame.select(
-            pl.any_horizontal(raw.frame[name].cast(pl.String).str.contains(shape) for name in names)
-        )
-        .to_series()
-        .fill_null(False)
-        for names, shape in ((prices, r"^\W*\d"), (when, r"\d"))
-    )
+    cells = [raw.frame[name].cast(pl.String).set(timed, None) for name in (*when, *values[:20])]
+    dated = pl.any_horizontal(text.str.contains(r"\d") for text in cells[: len(when)]).fill_null(False)
+    priced = pl.any_horizontal(False, *map(is_number, cells[len(when) :])).fill_null(False)
     below = timed.cum_sum(reverse=True) == 0
-    wrong = ~timed & priced & (dated | ~below | (not timed.any()))
+    wrong = pl.select(priced & (dated | ~below | (not timed.any()))).to_series()
     if wrong.any():
         row = wrong.arg_true()[0]
         name = next(
@@ -79,27 +110,46 @@ def _data_rows(raw: Raw, layout: Layout, times: Times, hints: Hints) -> pl.Serie
     return timed
 
 
+def _is_binance_or_metatrader(raw: Raw, layout: Layout, times: Times) -> bool:
+    """Without a header, bare epochs are a crypto exchange's, and dates such as 2024.03.04 MetaTrader's."""
+    cells = raw.frame[layout.fields.get("date") or layout.fields.get("timestamp", "1")]
+    first = str(cells.filter(times.wall.is_not_null())[0])
+    return bool(re.match(r"\d{4}\.\d\d\.\d\d", first) or (times.utc and first[:9].isdigit()))
+
+
+def _other_securities(series: pl.Series, is_data: pl.Series, notes: Notes) -> pl.Series:
+    """India lists a company's bonds, warrants and block deals under its symbol, each as another series."""
+    is_share = series.cast(pl.String).str.strip_chars().str.to_uppercase().is_in(_SHARE_SERIES)
+    others = ~is_share.fill_null(True) & is_data & is_share.any()
+    notes.rows_read += int(others.sum())
+    notes.count("of another series than the ordinary shares", int(others.sum()))
+    return others
+
+
 def _symbols(raw: Raw, layout: Layout, hints: Hints, is_data: pl.Series, times: Times) -> pl.Series:
     column = raw.frame[layout.fields["symbol"]] if "symbol" in layout.fields else None
+    if hints.symbol and layout.wide:
+        raise InputError(
+            f"{raw.name} has a column per symbol, and --symbol is for files that name none. "
+            "Leave it out, or choose one column with --column close=THEIRS."
+        )
     if column is None or column.is_null().all():
-        return pl.repeat(hints.symbol or _named_symbol(raw, times), len(is_data), eager=True)
-    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
-        raise InputError(f"{raw.name}: column {column.name!r} holds {column.dtype}. It must hold symbols.")
-    symbols = (column.cast(pl.Int64, strict=False) if column.dtype.is_float() else column).cast(pl.String)
-    # Spreadsheets keep a code as text with '600276 or ="600276".
-    written = symbols.drop_nulls().unique()
-    plain = written.str.strip_chars().str.replace(r"""^'(.*)|^="(.*)"$""", "${1}${2}")
-    if not plain.equals(written):
-        symbols = symbols.replace(written, plain)
-    nameless = (symbols == "").fill_null(True) & is_data
-    if nameless.any():
-        raise raw.fault(column, nameless, "names no symbol. Fill it in, or remove the row.")
+        symbol = hints.symbol or _ticker_above(layout) or _named_symbol(raw, times)
+        return pl.repeat(symbol, len(is_data), eager=True)
+    symbols = plain_symbols(raw, column, is_data)
     if hints.symbol and (symbols.filter(is_data) != hints.symbol).any():
         raise InputError(
             f"{raw.name} names its symbols in column {column.name!r}, and --symbol is for files that do not. "
             "Leave it out. To forecast only some symbols, use --target."
         )
     return symbols
+
+
+def _ticker_above(layout: Layout) -> str | None:
+    """A lone series may be headed by its ticker, as FRED's are."""
+    name = layout.fields.get("close", "")
+    is_ticker = re.fullmatch(r"(?!VALUE|NAV|PRICE|CLOSE|LAST|PRC|ADJ|\d\d?$)[A-Z\d^][A-Z\d.=-]*", name)
+    return name if is_ticker and len(layout.number_types) == 1 else None
 
 
 def _named_symbol(raw: Raw, times: Times) -> str:

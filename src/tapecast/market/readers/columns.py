@@ -1,4 +1,4 @@
-"""Which of a table's columns is which: the names that vendors use, and their ways of numbering levels."""
+"""What a table's column names say: the names that vendors use, and their ways of numbering levels."""
 
 import re
 import unicodedata
@@ -14,29 +14,32 @@ from tapecast.market.market import LEVEL_FIELDS, Kind
 
 # Names are compared as `key` spells them. Where a table has two for one field, the earlier here wins.
 _SHARED = {
-    "timestamp": "timestamp tsrecv tsevent datetime tradetime mdtime updatetime ticktime time opentime "
-    "日期时间 时间 交易时间 成交时间 最后修改时间 unix t",
-    "date": "date tradedate mddate tradingday tradingdate day 日期 交易日期 交易日 datum fecha",
-    "symbol": "symbol ticker tscode windcode securityid stockcode code instrumentid instrument orderbookid "
-    "sym ric 股票代码 证券代码 合约代码 代码 stock name",
-    "open": "open openprice openpx 开盘 开盘价 今开 今开盘 o",
+    "timestamp": "localtimestamp timestamp tsrecv tsevent datetime tradetime mdtime updatetime ticktime "
+    "time opentime 日期时间 时间 交易时间 成交时间 最后修改时间 unix t",
+    "date": "date tradedate mddate tradingday tradingdate dlycaldt trddt traddt day 日期 交易日期 交易日",
+    "symbol": "symbol permno ticker tscode windcode securityid stockcode stkcd tckrsymb code instrumentid "
+    "instrument orderbookid sym ric 股票代码 证券代码 合约代码 代码 stock name",
+    "open": "open openprice openpx openprc dlyopen opnpric 开盘 开盘价 今开 今开盘 o",
     "prev_close": "prevclose preclose previousclose precloseprice preclosepx prevcloseprice lastclose "
     "前收盘 前收盘价 昨收 昨收盘 昨收价",
     "confirmed": "confirmed",
 }
-_CLOSES = "close closeprice closepx closelast 收盘 收盘价"
+_CLOSES = "close closeprice closepx closelast prc dlyprc dlyclose clspric 收盘 收盘价"
 _OWN = {
     "bars": {
-        "high": "high highprice highpx highestprice 最高 最高价 h",
-        "low": "low lowprice lowpx lowestprice 最低 最低价 l",
-        "close": f"{_CLOSES} last lastprice price c",
-        "volume": "volume vol totalvolume 成交量 v",
-        "amount": "amount money amt 成交额 成交金额 totalturnover quotevolume turnover",
+        "high": "high highprice highpx highestprice askhi dlyhigh 最高 最高价 h",
+        "low": "low lowprice lowpx lowestprice bidlo dlylow 最低 最低价 l",
+        "close": f"{_CLOSES} last lastprice pxlast price c",
+        "volume": "volume vol totalvolume realvolume dlyvol tottrdqty ttltrdqnty ttltradgvol "
+        "noofshares 成交量 v",
+        "tick_volume": "tickvol tickvolume",
+        "amount": "amount money amt 成交额 成交金额 totalturnover tottrdval ttltrfval quotevolume turnover",
         "change": "涨跌额",
-        "adj_close": "adjclose adjustedclose closeadj adjusted",
+        "adj_close": "adjclose adjustedclose closeadj adjusted adjprcwd",
         "adj_factor": "adjfactor 复权因子",
         "traded": "tradestatus",
         "suspended": "paused suspended issuspended suspendflag",
+        "series": "series sctysrs",
     },
     "book": {
         "last": "last lastpx lastprice current 最新价 最新 成交价",
@@ -46,6 +49,7 @@ _OWN = {
         "trading_day": "tradingday 交易日",
         "venue": "exchange publisherid",
         "carried": "carried",
+        "halted": "halted",
     },
 }
 _ALIASES = {
@@ -53,8 +57,9 @@ _ALIASES = {
 }
 _KNOWN = {name for fields in _ALIASES.values() for names in fields.values() for name in names}
 _INDEX_NAMES = ("", "index", "unnamed0", "indexlevel0")
-FLAGS = ("carried", "confirmed", "traded", "suspended")
-_TEXT_FIELDS = ("timestamp", "date", "symbol", "trading_day", "venue", *FLAGS)
+KEYS = ("timestamp", "date", "symbol")
+FLAGS = ("carried", "confirmed", "halted", "traded", "suspended")
+_TEXT_FIELDS = (*KEYS, *FLAGS, "trading_day", "venue", "series")
 
 _LEVEL = re.compile(
     r"(?:best|(?:l|level)(?P<before>\d+))?"
@@ -70,11 +75,12 @@ _NUMERALS = str.maketrans({numeral: str(n) for n, numeral in enumerate("一二�
 class Layout:
     kind: Kind
     fields: dict[str, str]  # our name for each of theirs that is used
+    wide: tuple[str, ...] = ()  # their columns that each hold the closes of the symbol they are named for
 
     @property
     def number_types(self) -> dict[str, type[pl.DataType]]:
         """Their columns of numbers, each with the type that a market keeps it in."""
-        return {
+        return dict.fromkeys(self.wide, pl.Float64) | {
             theirs: pl.Float32 if "_size_" in ours else pl.Float64
             for ours, theirs in self.fields.items()
             if ours not in _TEXT_FIELDS
@@ -87,8 +93,8 @@ class Layout:
 
 @lru_cache(maxsize=4096)
 def key(name: str) -> str:
-    """The name without case, spaces, punctuation, or a unit in brackets."""
-    name = re.sub(r"(?<=.)\([^()\d]*\)", "", unicodedata.normalize("NFKC", name))
+    """The name without case, spaces, punctuation, a number as in "1. open", or a unit in brackets."""
+    name = re.sub(r"^\d[a-z]?\. |(?<=.)\([^()\d]*\)", "", unicodedata.normalize("NFKC", name))
     return re.sub(r"[\W_]", "", name.lower()).translate(_NUMERALS)
 
 
@@ -102,72 +108,88 @@ def is_index(name: str) -> bool:
     return key(name) in _INDEX_NAMES
 
 
-def find_layout(source: str, names: Sequence[str], chosen: Mapping[str, str]) -> Layout:
-    """Match the columns to fields. `chosen` holds the user's own choices, which come first."""
+def is_headerless(names: Sequence[str]) -> bool:
+    """Whether the columns go by their positions."""
+    return all(name == str(place) for place, name in enumerate(names, 1) if name.strip())
+
+
+def has_close(names: Sequence[str]) -> bool:
+    """Whether a name says that its column holds closes. C does so only in a table of o, h, l and c."""
+    keys, usual = set(map(key, names)), _ALIASES["bars"]
+    letters = keys >= set("ohlc") and len(names) <= 20
+    return letters or not keys.isdisjoint({*usual["close"], *usual["adj_close"]} - {"c"})
+
+
+def named_layout(source: str, names: Sequence[str], chosen: Mapping[str, str]) -> Layout:
+    """As much of the layout as the names settle. `chosen` holds the user's own choices, which come first."""
+    fields, free = _chosen(source, names, chosen)
+    levels = _level_columns(source, free, fields)
+    closed = "close" in fields or any(key(name) in _CLOSES.split() for name in free)
+    quoted = sum(f"{field}_1" in levels for field in LEVEL_FIELDS)
+    kind: Kind = "book" if quoted == len(LEVEL_FIELDS) or (quoted > 1 and not closed) else "bars"
+    fields = {ours: theirs for ours, theirs in fields.items() if ours in _ALIASES[kind]}
+    if kind == "bars" and "close" not in fields:
+        free = _without_tickers(free)
+    fields = _with_usual_names(source, free, fields, _ALIASES[kind])
+    if "timestamp" in fields and fields.get("date") == fields.get("trading_day") == "trading_day":
+        del fields["date"]
+    if kind == "book":
+        depth = max((int(field.rpartition("_")[2]) for field in levels if "price" in field), default=1)
+        if depth > MAX_DEPTH:
+            raise InputError(f"{source} has {depth} levels, and the limit is {MAX_DEPTH}. Keep fewer.")
+        sized = any("size" in field for field in levels)
+        parts = [field for field in LEVEL_FIELDS if sized or "price" in field]
+        needed = [f"{field}_{level + 1}" for level in range(depth) for field in parts]
+        if missing := [field for field in needed if field not in levels]:
+            raise lacking(source, names, missing)
+        fields |= {field: levels[field] for field in needed}
+    return Layout(kind, fields)
+
+
+def named_keys(source: str, names: Sequence[str], chosen: Mapping[str, str]) -> dict[str, str]:
+    """The columns of times and symbols that the names settle, in a table that need hold no prices."""
+    fields, free = _chosen(source, names, {ours: chosen[ours] for ours in KEYS if ours in chosen})
+    return _with_usual_names(
+        source, _without_tickers(free), fields, {ours: _SHARED[ours].split() for ours in KEYS}
+    )
+
+
+def lacking(source: str, names: Sequence[str], missing: Sequence[str]) -> InputError:
+    return InputError(
+        f"{source} has no column for {listed(missing)}. Its columns are {listed(names)}. "
+        f"If one of them holds it, pass --column {missing[0]}=THEIRS."
+    )
+
+
+def _chosen(source: str, names: Sequence[str], chosen: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
+    """The fields that the user chose, and the names that are left."""
     if len(names) > MAX_COLUMNS:
         raise InputError(
             f"{source} has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}. "
             "Save it with one row per symbol and time."
         )
     fields = {ours: _chosen_column(source, names, ours, theirs) for ours, theirs in chosen.items()}
-    free = [name for name in names if name not in fields.values()]
-    levels = _level_columns(source, free, fields)
-    has_close = "close" in fields or any(key(name) in _CLOSES.split() for name in free)
-    has_book = all(f"{field}_1" in levels for field in LEVEL_FIELDS)
-    is_book = has_book or (not has_close and any("price" in field for field in levels))
-    kind: Kind = "book" if is_book else "bars"
-    fields = {ours: theirs for ours, theirs in fields.items() if ours in _ALIASES[kind]}
-
-    fields = _with_usual_names(source, names, free, fields, kind)
-    if "timestamp" in fields and fields.get("date") == fields.get("trading_day") == "trading_day":
-        del fields["date"]
-
-    needed = ["open", "high", "low", "close"]
-    if kind == "book":
-        depth = max(int(field.rpartition("_")[2]) for field in levels if "price" in field)
-        if depth > MAX_DEPTH:
-            raise InputError(f"{source} has {depth} levels, and the limit is {MAX_DEPTH}. Keep fewer.")
-        needed = [f"{field}_{level + 1}" for level in range(depth) for field in LEVEL_FIELDS]
-        fields |= {field: levels[field] for field in needed if field in levels}
-    # One day's bars of many symbols may have their date in the file's name.
-    if "date" not in fields and not (kind == "bars" and "symbol" in fields):
-        needed.insert(0, "timestamp")
-    missing = [field for field in needed if field not in fields]
-    if missing:
-        raise InputError(
-            f"{source} has no column for {_listed(missing)}. Its columns are {_listed(names)}. "
-            f"If one of them holds it, pass --column {missing[0]}=THEIRS."
-        )
-    return Layout(kind, fields)
+    return fields, [name for name in names if name not in fields.values()]
 
 
-def series_fields(source: str, names: Sequence[str], chosen: Mapping[str, str]) -> dict[str, str] | None:
-    """What is known of a bare series' columns. None if they are meant as bars or as a book."""
-    fields = {ours: _chosen_column(source, names, ours, theirs) for ours, theirs in chosen.items()}
-    free = [name for name in names if name not in fields.values()]
-    if sum(map(bool, map(_level, names))) >= len(LEVEL_FIELDS) and "close" not in fields:
-        return None
-    fields = _with_usual_names(source, names, free, fields, "bars")
-    if {"open", "high", "low"} <= fields.keys():
-        return None
-    if closes := [fields.pop(ours) for ours in ("close", "adj_close") if ours in fields]:
-        fields["close"] = closes[0] if "close" in chosen else _only(source, "close", closes)
-    return fields
+def _without_tickers(names: list[str]) -> list[str]:
+    """In a table with a column per ticker, T is no time and LOW no low."""
+    if has_close(names):
+        return names
+    return [name for name in names if not re.fullmatch(r"(?!DATE|TIME|CODE)[A-Z]{1,4}|[a-z]", name)]
 
 
 def _with_usual_names(
-    source: str, names: Sequence[str], free: Sequence[str], chosen: Mapping[str, str], kind: Kind
+    source: str, free: Sequence[str], chosen: Mapping[str, str], usual: Mapping[str, Sequence[str]]
 ) -> dict[str, str]:
     fields = dict(chosen)
     spelled: dict[str, list[str]] = {}
     for name in free:
         spelled.setdefault(key(name), []).append(name)
-    for field, aliases in _ALIASES[kind].items():
+    for field, aliases in usual.items():
         found = next((spelled[alias] for alias in aliases if alias in spelled), None)
         if found and field not in fields:
             fields[field] = _only(source, field, found)
-    if not fields.keys() & {"timestamp", "date"} and names and is_index(names[0]):
-        fields["timestamp"] = names[0]
     return fields
 
 
@@ -180,14 +202,14 @@ def _chosen_column(source: str, names: Sequence[str], ours: str, theirs: str) ->
         )
     found = [name for name in names if name == theirs] or [name for name in names if key(name) == key(theirs)]
     if not found:
-        raise InputError(f"--column {ours}={theirs}: {source} has no such column. It has {_listed(names)}.")
+        raise InputError(f"--column {ours}={theirs}: {source} has no such column. It has {listed(names)}.")
     return _only(source, ours, found)
 
 
 def _level(name: str) -> tuple[str, int | None] | None:
     """The level field that the name spells, with the vendor's number for the level."""
     match = _LEVEL.fullmatch(key(name))
-    if not match:
+    if not match or "&" in name:  # S&P 500 is not the 500th sell price
         return None
     number = match["before"] or match["middle"] or match["after"]
     if not number and not re.search("bid|ask|offer|[买卖]", key(name)):
@@ -219,5 +241,5 @@ def _only(source: str, field: str, found: Sequence[str]) -> str:
     return found[0]
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     return ", ".join(name[:40] for name in names[:24]) + (", …" if len(names) > 24 else "")

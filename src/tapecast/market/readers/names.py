@@ -1,11 +1,14 @@
-"""The symbol and the date that a file's name gives."""
+"""What a file's name says: whether it is data, and of which symbol and date."""
 
 import datetime
 import os
 import re
 from pathlib import Path
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".dbn", ".gz", ".zst")
+SUFFIXES = (
+    *(".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".feather", ".arrow"),
+    *(".xlsx", ".xlsm", ".xls", ".dbn", ".zip", ".gz", ".zst"),
+)
 
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_.]?(0[1-9]|1[0-2])[-_.]?(0[1-9]|[12]\d|3[01])(?!\d)")
 _YEAR = r"(19[7-9]\d|20[0-3]\d)"
@@ -23,6 +26,17 @@ _FILLER = re.compile(
     r"(?i)data|historical(data)?|history|prices?|quotes?|stock|daily|bars|book|ticks?|snapshots?|ohlcv?"
     r"|export|single|part-?\d*|yahoo|yfinance|investing|nasdaq|stooq|qlib|tdx|tushare|akshare|\d{1,3}|\d{13}"
 )
+
+
+def is_data_file(path: Path) -> bool:
+    """Judged by its path within a folder or an archive."""
+    hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
+    return path.suffix.lower() in SUFFIXES and not hidden and "readme" not in path.name.lower()
+
+
+def without_metadata(files: list[Path]) -> list[Path]:
+    """Beside other data files, JSON describes them, as Databento's and Kaggle's does."""
+    return [file for file in files if file.suffix.lower() != ".json"] or files
 
 
 def date_in(path: Path) -> datetime.date | None:
@@ -45,7 +59,7 @@ def symbol_in(path: Path) -> str:
     stem = _stem(path)
     if _is_short_code(path):
         return stem
-    folders = [folder.name for folder in path.absolute().parents][:2]
+    folders = [_stem(folder) for folder in path.absolute().parents[:2]]
     return next(filter(None, map(_symbol, [stem, *folders])), "stock")
 
 
@@ -64,6 +78,8 @@ def _is_short_code(path: Path) -> bool:
     """Whether a name such as 700 is a code: the numbers in its folder are not days, months or parts."""
     if not _SHORT_NUMBER.fullmatch(_stem(path)):
         return False
+    if not path.parent.is_dir():  # in an archive
+        return int(_stem(path)) > 31
     stems = (name.partition(".")[0] for name in os.listdir(path.parent))
     numbers = {int(stem) for stem in stems if _SHORT_NUMBER.fullmatch(stem)}
     return max(numbers) > max(31, len(numbers))

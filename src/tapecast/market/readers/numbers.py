@@ -1,26 +1,32 @@
 """Numbers as people save them: $1,234.50, 1.234,5, 51.86M."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import polars as pl
 
 from tapecast.errors import InputError
 from tapecast.market.readers.raw import Raw
 
-_MISSING = ["", "-", "--", "---", "—", "NA", "N/A", "#N/A", "NAN", "NULL", "NONE", "<NA>", "\\N"]
+_MISSING = [
+    *("", ".", "-", "--", "---", "—", "NA", "N/A", "#N/A", "#N/AN/A"),
+    *("ND", "NAN", "NULL", "NONE", "<NA>", "\\N"),
+]
 _DECORATION = r"[\s'’]|(US|HK)?\$|[€£¥₹₩元]|USD|EUR|GBP|CNY|RMB|HKD|JPY"
-_MULTIPLES = {"K": 1e3, "M": 1e6, "B": 1e9, "T": 1e12, "万": 1e4, "亿": 1e8}
+_MULTIPLES = {"K": 1e3, "M": 1e6, "B": 1e9, "T": 1e12, "万": 1e4, "亿": 1e8, "億": 1e8}
 _MULTIPLE = f"[{''.join(_MULTIPLES)}]$"
 
 # D stands for the decimal mark and G for the one that groups digits.
 _GROUPED = r"^[+-]?\d{1,3}([G]\d{2,3})*[G]\d{3}([D]\d*)?$"
 _PROVING = r"^[+-]?(\d*[D](\d{1,2}|\d{4,}|\d+E.*)|(0|\d{4,}|.*[G]\d+)[D]\d+|\d+([G]\d{2,3}){2,})$"
+_DIGITS = r"([0-9]{1,3}([.,][0-9]{2,3})*[.,][0-9]{3}([.,][0-9]*)?|[0-9]+[.,]?[0-9]*|[.,][0-9]+)"
+_NUMBER = rf"^[+−-]?{_DIGITS}(E[+-]?[0-9]+|{_MULTIPLE})?$"
 
 
 def parse_numbers(
     raw: Raw, types: Mapping[str, type[pl.DataType]], is_data: pl.Series
 ) -> dict[str, pl.Series]:
-    """The columns as floats. Anything else in a row of data is an error."""
+    """The columns as floats. Infinite cells are empty, and anything else in a row of data is an error."""
     numbers, texts = {}, {}
     for name, kind in types.items():
         values = raw.frame[name]
@@ -36,9 +42,43 @@ def parse_numbers(
     numbers = {name: values.cast(types[name]) for name, values in numbers.items()}
     for found in pl.DataFrame(numbers).select(pl.all().is_infinite().any()):
         if found.item():
-            infinite = numbers[found.name].is_infinite()
-            raise raw.fault(raw.frame[found.name], infinite, "is not finite. Mend or empty the cell.")
+            numbers[found.name] = numbers[found.name].set(numbers[found.name].is_infinite(), None)
     return numbers
+
+
+def number_columns(raw: Raw, names: Iterable[str], is_data: pl.Series) -> dict[str, pl.Series]:
+    """Those of the columns that hold mostly numbers, as floats. Their other cells are null."""
+    columns = []
+    for name in names:
+        values = raw.frame[name]
+        if values.dtype == pl.String and values.cast(pl.Float64, strict=False).count() < values.count():
+            spelled = values.filter(is_data).drop_nulls().unique()
+            numeric = is_number(spelled)
+            if 2 * numeric.sum() > numeric.count():
+                columns.append(
+                    values.set(~values.is_in(spelled.filter(numeric).implode()).fill_null(False), None)
+                )
+        elif (values.dtype.is_numeric() or values.dtype == pl.String) and values.count():
+            columns.append(values)
+    types = {values.name: pl.Float64 for values in columns}
+    if not types:
+        return {}
+    return parse_numbers(replace(raw, frame=pl.DataFrame(columns)), types, is_data)
+
+
+def is_number(cells: pl.Series) -> pl.Series:
+    """Null for an empty cell."""
+    return _undecorated(cells.cast(pl.String)).str.contains(_NUMBER)
+
+
+def is_missing(cell: str) -> bool:
+    return cell.upper().replace(" ", "") in _MISSING
+
+
+def _undecorated(text: pl.Series) -> pl.Series:
+    """Without currencies and spaces, and null where the text stands for an empty cell."""
+    text = text.str.normalize("NFKC").str.to_uppercase().str.replace_all(_DECORATION, "")
+    return text.set(text.is_in(_MISSING), None)
 
 
 def _parse_spelled(raw: Raw, texts: dict[str, pl.Series]) -> dict[str, pl.Series]:
@@ -46,8 +86,7 @@ def _parse_spelled(raw: Raw, texts: dict[str, pl.Series]) -> dict[str, pl.Series
     spellings = {name: text.drop_nulls().unique() for name, text in texts.items()}
     digits, multiples = {}, {}
     for name, spelled in spellings.items():
-        text = spelled.str.normalize("NFKC").str.to_uppercase().str.replace_all(_DECORATION, "")
-        text = text.set(text.is_in(_MISSING), None).str.replace("−", "-")
+        text = _undecorated(spelled).str.replace("−", "-")
         multiples[name] = text.str.extract(_MULTIPLE, 0).replace_strict(_MULTIPLES, default=1.0)
         digits[name] = text.str.replace(_MULTIPLE, "")
 

@@ -18,7 +18,6 @@ class Hints:
     symbol: str | None = None
     date: datetime.date | None = None
     date_format: str | None = None
-    series: bool = False  # a bare series will do, with or without a header
 
 
 @dataclass(frozen=True)

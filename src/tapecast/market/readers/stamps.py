@@ -21,7 +21,7 @@ _SHANGHAI_CLOSING_AUCTION = date(2018, 8, 20)
 def time_columns(
     raw: Raw, layout: Layout, times: Times, symbols: pl.Series, hints: Hints
 ) -> dict[str, pl.Series]:
-    """`timestamp` as written, and perhaps `utc_offset`, `at_start`, `trading_day`, `halted` and `closed`."""
+    """`timestamp` as written, and perhaps `utc_offset`, `at_start`, `trading_day` and `closed`."""
     table = {"timestamp": times.wall.cast(pl.Datetime("us"))}
     if times.offset is not None:
         table["utc_offset"] = times.offset
@@ -34,8 +34,6 @@ def time_columns(
         if _stamped_at_start(raw, layout, times):
             table["at_start"] = pl.repeat(True, len(symbols), eager=True)
         return table
-    if "halted" in raw.frame:
-        table["halted"] = raw.frame["halted"].cast(pl.String).str.to_lowercase().is_in(["1", "true"])
     if not layout.canonical and not times.utc:
         table |= _outside_mainland_hours(symbols, times, layout)
     return table
@@ -44,7 +42,7 @@ def time_columns(
 def _stamped_at_start(raw: Raw, layout: Layout, times: Times) -> bool:
     if raw.stamps:
         return raw.stamps == "start"
-    time = key(layout.fields.get("timestamp", ""))
+    time = key(layout.fields.get("timestamp") or layout.fields.get("date", ""))
     if re.search("close|end", time) or (layout.canonical and times.offset is None):
         return False
     return bool(

@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import mmap
 import re
 from collections.abc import Sequence
 
@@ -12,19 +11,15 @@ from charset_normalizer import from_bytes
 
 from tapecast.errors import InputError
 from tapecast.market.readers import yfinance
-from tapecast.market.readers.columns import find_layout, is_known, key
+from tapecast.market.readers.columns import has_close, is_known, key, named_layout
+from tapecast.market.readers.compression import Contents
+from tapecast.market.readers.numbers import is_missing
 from tapecast.market.readers.raw import Hints, Raw
-
-Contents = bytes | mmap.mmap
 
 _ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 _SEPARATORS = ",\t;| "
 _SAMPLE_BYTES, _HEAD_BYTES, _HEAD_LINES = 50_000, 2_000_000, 60
-_TONGDAXIN = ["date", "time", "open", "high", "low", "close", "volume", "amount"]
-
-
-class NoHeader(InputError):
-    """No row of the text names its columns."""
+_PLAIN_NUMBER = re.compile(r"(-?\d+(\.\d+)?([eE][+-]?\d+)?)?")
 
 
 def read_text(name: str, contents: Contents, hints: Hints) -> Raw:
@@ -32,7 +27,7 @@ def read_text(name: str, contents: Contents, hints: Hints) -> Raw:
     data = _as_utf8(name, contents)
     head = [line.decode(errors="replace") for line in data[:_HEAD_BYTES].splitlines()[:_HEAD_LINES]]
     head[0] = head[0].removeprefix("\ufeff")
-    separator, names, skip = _find_header(name, head, hints) or _name_by_position(name, head, data, hints)
+    separator, names, skip = _header_by_names(head, hints) or _header_by_shape(head, hints)
     if separator == " ":
         data = re.sub(rb"(?m)^ +| +(?=\r?$)|(?<= ) +", b"", data)
     if f'{separator} "' in "".join(head):
@@ -43,8 +38,7 @@ def read_text(name: str, contents: Contents, hints: Hints) -> Raw:
     spare = max((len(row) - len(names) for row in rows if not any(row[len(names) :])), default=0)
     names = _distinct([*names, *[""] * spare])
     schema: dict[str, type[pl.DataType]] = dict.fromkeys(names, pl.String)
-    untyped = hints.series or yfinance.is_stacked(names)
-    wanted = {} if untyped else find_layout(name, names, hints.columns).number_types
+    wanted = _number_types(name, names, rows, hints)
 
     # Plain numbers load fastest as numbers. Any other spelling, or a mistake, needs the cells as text.
     for types in (schema | wanted, schema):
@@ -88,7 +82,7 @@ def _split(line: str, separator: str) -> list[str]:
         return []
 
 
-def _find_header(name: str, head: list[str], hints: Hints) -> tuple[str, list[str], int] | None:
+def _header_by_names(head: list[str], hints: Hints) -> tuple[str, list[str], int] | None:
     """The separator, the column names and the lines above the data, from the row with most known names."""
     chosen = {key(theirs) for theirs in hints.columns.values() if not theirs.isdigit()}
     best, most = None, 1
@@ -98,7 +92,8 @@ def _find_header(name: str, head: list[str], hints: Hints) -> tuple[str, list[st
                 cells = _split(text, separator) if separator in text and re.search(r"[^\W\d]", text) else []
                 known = sum(is_known(cell) or key(cell) in chosen for cell in cells if not cell[:1].isdigit())
                 known += {"o", "h", "l", "c"} <= set(cells) and 4
-                if known > most:
+                # A title may hold a few such words too, but does not split as the rows below it do.
+                if known > most and (known > 3 or len(cells) <= len(_split(_usual(head[line:]), separator))):
                     best, most = (separator, line), known
         if best:
             separator, line = best
@@ -107,21 +102,55 @@ def _find_header(name: str, head: list[str], hints: Hints) -> tuple[str, list[st
     return None
 
 
-def _name_by_position(name: str, head: list[str], data: Contents, hints: Hints) -> tuple[str, list[str], int]:
-    middle = head[(len(head) - 1) // 2]
-    # In a tie, the comma is a decimal one. In a short row, the spaces of one date can outnumber the commas.
-    spaced = not (hints.series and re.search("[\t;|,]", middle))
-    separator = max("\t;|," + " " * spaced, key=middle.count)
-    width = len(_split(middle, separator))
-    skip = next(line for line, text in enumerate(head) if len(_split(text, separator)) == width)
-    if hints.series or any(theirs.isdigit() for theirs in hints.columns.values()):
-        return separator, [str(column + 1) for column in range(width)], skip
-    if "通达信".encode() in data[-100:] and width in (7, 8):
-        return separator, [column for column in _TONGDAXIN if width == 8 or column != "time"], skip
-    raise NoHeader(
-        f"{name} has no row of column names that tapecast knows. It begins {head[0][:80]!r}. "
-        "Name each column with --column NAME=THEIRS or, if there is no header, by position: --column close=5."
-    )
+def _header_by_shape(head: list[str], hints: Hints) -> tuple[str, list[str], int]:
+    """The header is the fullest row above the first that has digits where the rest do. It may be absent."""
+    usual = _usual(head)
+    # A comma beside another separator is a decimal one, and a space beside any is part of a date.
+    separator = next((mark for mark in "\t;|, " if len(_split(usual, mark)) > 1), ",")
+    rows, model = [_split(text, separator) for text in head], _split(usual, separator)
+    places = [place for place, cell in enumerate(model) if _has_digit(cell)]
+
+    def is_data(row: list[str]) -> bool:
+        if not places or len(row) <= places[-1]:
+            return False
+        return _has_digit(row[places[0]]) and all(_has_digit(row[at]) or is_missing(row[at]) for at in places)
+
+    first = next((line for line, row in enumerate(rows) if is_data(row)), 1)
+    last = places[-1] if places else 0
+    above = [line for line in range(first) if any(rows[line][last:])]
+    by_position = any(theirs.isdigit() and int(theirs) <= len(model) for theirs in hints.columns.values())
+    if by_position or not above:
+        return separator, [str(place + 1) for place in range(len(model))], first
+    line = max(above, key=lambda line: (len(set(rows[line])), line))
+    names, line = yfinance.header(rows[: line + 3], line)
+    return separator, names, line + 1
+
+
+def _usual(head: list[str]) -> str:
+    """A row of data, since titles and footers are fewer."""
+    lines = list(filter(_has_digit, head)) or list(filter(str.strip, head)) or [""]
+    return lines[len(lines) // 2]
+
+
+def _has_digit(text: str) -> bool:
+    return bool(re.search("[0-9]", text))
+
+
+def _number_types(
+    source: str, names: list[str], rows: list[list[str]], hints: Hints
+) -> dict[str, type[pl.DataType]]:
+    """The columns that are named as numbers or, where no prices are, those that begin with plain decimals."""
+    try:
+        layout = named_layout(source, names, hints.columns)
+    except InputError:  # which matters only if the table is read for its prices
+        return {}
+    if layout.kind == "book" or has_close(names) or any("," in cell for row in rows for cell in row):
+        return layout.number_types
+    columns = zip(names, itertools.zip_longest(*rows, fillvalue=""), strict=False)
+    decimals = [
+        name for name, cells in columns if "." in "".join(cells) and all(map(_PLAIN_NUMBER.fullmatch, cells))
+    ]
+    return layout.number_types | {name: pl.Float64 for name in decimals if name not in layout.fields.values()}
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

@@ -1,6 +1,6 @@
 """yfinance's two rows of column names, fields and tickers, in either order.
 
-Such a column is named `('Close', 'AAPL')`, as pandas itself names it in Parquet.
+Such a column is named `('Close', 'AAPL')`, as pandas itself names it in Parquet. Users also join the two.
 """
 
 import re
@@ -9,16 +9,17 @@ from dataclasses import replace
 
 import polars as pl
 
-from tapecast.market.readers.columns import is_known, key
+from tapecast.market.readers.columns import has_close, is_known, key
 from tapecast.market.readers.raw import Raw
 
 _PAIR = re.compile(r"\('(.*)', '(.+)'\)")
+_FIELD = r"(?P<field>open|high|low|(adj[ ._]*)?close|adjusted|volume)"
 
 
 def header(rows: Sequence[list[str]], line: int) -> tuple[list[str], int]:
     """The column names and the header's last line, given the line that names the fields."""
     first, *fields = rows[line]
-    if key(first) not in ("", "price", "attributes", "date", "datetime"):
+    if not fields or key(first) not in ("", "price", "attributes", "date", "datetime"):
         return rows[line], line
     lead = ["timestamp"]
     if key(first) in ("", "price") and key(fields[0]) in ("date", "datetime"):  # after a row number
@@ -37,15 +38,15 @@ def header(rows: Sequence[list[str]], line: int) -> tuple[list[str], int]:
     return rows[line], line
 
 
-def is_stacked(names: Sequence[str]) -> bool:
-    return any(_PAIR.fullmatch(name) for name in names)
-
-
 def unstack(raw: Raw) -> list[Raw]:
     """One table per ticker. Any other table is left as it is."""
     pairs = {name: pair.groups() for name in raw.frame.columns if (pair := _PAIR.fullmatch(name))}
-    if not pairs:
-        return [raw]
+    if pairs:
+        raw = replace(raw, stamps="start")
+    else:
+        pairs = _joined_pairs(raw.frame.columns)
+        if len({ticker for _, ticker in pairs.values()}) <= 1:
+            return [replace(raw, frame=raw.frame.rename({name: field for name, (field, _) in pairs.items()}))]
     firsts, seconds = (sum(map(is_known, names)) for names in zip(*pairs.values(), strict=True))
     tickers: dict[str, dict[str, pl.Series]] = {}
     for name, labels in pairs.items():
@@ -56,6 +57,24 @@ def unstack(raw: Raw) -> list[Raw]:
         replace(raw, frame=pl.DataFrame(shared | columns).with_columns(Ticker=pl.lit(ticker)))
         for ticker, columns in tickers.items()
     ]
+
+
+def _joined_pairs(names: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """The field and the ticker of names such as `Close_AAPL`, `AAPL.Close` and `VIX Close`."""
+    if has_close(names):
+        return {}
+    for pattern in (rf"(?i)(?P<ticker>.+?)[ ._]{_FIELD}", rf"(?i){_FIELD}[ ._](?P<ticker>.+)"):
+        found = {name: match for name in names if (match := re.fullmatch(pattern, name))}
+        tickers = {match["ticker"] for match in found.values() if "close" in key(match["field"])}
+        pairs = {
+            name: match.group("field", "ticker")
+            for name, match in found.items()
+            if match["ticker"] in tickers
+        }
+        fields = {field for field, _ in pairs.values()}
+        if pairs and fields.isdisjoint(names) and not {"bid", "ask"} <= set(map(key, tickers)):
+            return pairs
+    return {}
 
 
 def _unmerged(cells: list[str]) -> list[str]:

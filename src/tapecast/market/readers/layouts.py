@@ -1,0 +1,160 @@
+"""What a table that is no order book holds: bars, one series of closes, or a column of closes per ticker."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from tapecast.errors import InputError
+from tapecast.market.readers.columns import Layout, is_headerless, is_index, is_known, key, lacking, listed
+from tapecast.market.readers.numbers import number_columns
+from tapecast.market.readers.ohlc import PRICES, Reading, Sample, find_prices, find_turnover
+from tapecast.market.readers.raw import Raw
+
+_SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 200_000
+_MOST_BAR_COLUMNS = 40  # a table with more unnamed columns of numbers is wide
+_MINUTE = 60_000_000
+_ORDERS = re.compile(r"order(id|no|num|number|ref|type|kind)|applseqnum|委托.*")
+_TRADES = re.compile(r"side|bsflag|buysell|isbuyermaker|trade(id|no|index)|买卖.*|性质")
+
+
+def with_prices(raw: Raw, layout: Layout, times: pl.Series, earlier: Mapping[str, str]) -> Layout:
+    """The layout with the prices and volume that its names left open. `earlier` is how other files read."""
+    if layout.kind == "book":
+        return layout
+    fields = _with_one_volume(raw, layout.fields)
+    if "adj_close" in fields and not fields.keys() & set(PRICES):
+        fields["close"] = fields.pop("adj_close")
+    used = set(layout.fields.values())
+    unused = [name for name in raw.frame.columns if name not in used and not is_index(name)]
+    named = {ours: fields[ours] for ours in PRICES if ours in fields}
+    complete = len(named) == len(PRICES)
+    if complete and ("volume" in fields or not unused):
+        return Layout("bars", fields)
+
+    order = _in_order(raw, fields, times)
+    sample = _sample(raw, order, [*Layout("bars", fields).number_types, *unused])
+    others = [name for name in unused if name in sample.logs]
+    prices = named if complete else None
+    if not complete and len(others) <= _MOST_BAR_COLUMNS and set(named.values()) <= sample.logs.keys():
+        prices = find_prices(raw.name, sample, named, others, earlier)
+    if prices:
+        if "volume" not in fields and prices["close"] in sample.logs:
+            others = [name for name in others[:_MOST_BAR_COLUMNS] if name not in prices.values()]
+            others += [fields["amount"]] if fields.get("amount") in sample.logs else []
+            fields |= _volume(raw, sample, prices, others, fields.get("amount"), foreign=not complete)
+        return Layout("bars", fields | prices)
+
+    if not fields.keys() & {"high", "low"}:
+        _check_not_events(raw, order)
+    if "close" in fields:
+        return Layout("bars", fields)
+    closes = _closes(raw, fields, sample)
+    # A stock that lists late has no price in the sample.
+    late = [name for name in unused if name not in sample.logs]
+    late = list(number_columns(raw, late, times.is_not_null()))
+    if len(closes) + len(late) == 1 or "symbol" in fields:
+        return Layout(
+            "bars",
+            {ours: theirs for ours, theirs in fields.items() if theirs != closes[0]} | {"close": closes[0]},
+        )
+    when = {ours: fields[ours] for ours in ("date", "timestamp") if ours in fields}
+    return Layout("bars", when, wide=(*closes, *late))
+
+
+def _with_one_volume(raw: Raw, named: Mapping[str, str]) -> dict[str, str]:
+    """Where no exchange reports volume, MetaTrader fills its column with zeros and counts ticks instead."""
+    fields = dict(named)
+    if ticks := fields.pop("tick_volume", None):
+        volume = raw.frame[fields.get("volume", ticks)].head(_SAMPLE_ROWS).cast(pl.Float64, strict=False)
+        if "volume" not in fields or 2 * (volume == 0).sum() > len(volume):
+            fields["volume"] = ticks
+    return fields
+
+
+def _in_order(raw: Raw, fields: Mapping[str, str], times: pl.Series) -> pl.DataFrame:
+    """The `row` and `time` of the first rows of data, by symbol and time."""
+    count = min(_SAMPLE_ROWS, max(200, _SAMPLE_CELLS // raw.frame.width))
+    symbol = raw.frame[fields["symbol"]].head(count) if "symbol" in fields else 0
+    rows = times.head(count).to_frame("time").with_row_index("row").with_columns(symbol=symbol)
+    rows = rows.drop_nulls("time").sort("symbol", "time", maintain_order=True)
+    return rows.with_columns(follows=pl.col("symbol").eq_missing(pl.col("symbol").shift()))
+
+
+def _sample(raw: Raw, order: pl.DataFrame, names: Sequence[str]) -> Sample:
+    rows = order["row"].to_numpy()
+    head = replace(raw, frame=raw.frame.head(rows.max(initial=0) + 1))
+    numbers = number_columns(head, names, pl.Series(np.isin(np.arange(len(head.frame)), rows)))
+    values = {name: column.to_numpy()[rows] for name, column in numbers.items()}
+    logs = {name: np.log(np.where(column > 0, column, np.nan)) for name, column in values.items()}
+    return Sample(values, logs, order["follows"].to_numpy()[1:])
+
+
+def _volume(
+    raw: Raw, sample: Sample, prices: Reading, others: Sequence[str], amount: str | None, *, foreign: bool
+) -> dict[str, str]:
+    """Volume is never negative, and jumps about. Beside prices with usual names, it must also be whole."""
+    jumpy = [name for name in others if sample.usual_move(name) > 0.05 and not sample.share_below_zero(name)]
+    pair = find_turnover(sample, prices["close"], jumpy)
+    if pair and amount in (None, pair["amount"]):
+        return pair
+    jumpy = [name for name in jumpy if name != amount]
+    if not foreign:
+        shares = [name for name in jumpy if sample.is_whole(name) and np.nanmedian(sample.values[name]) > 100]
+        return {"volume": shares[0]} if len(shares) == 1 else {}
+    # Exports put the volume first after the prices, and then counts such as trades or open interest.
+    place = raw.frame.columns.index
+    if len(jumpy) > 1 and place(jumpy[0]) < max(map(place, prices.values())):
+        raise InputError(
+            f"{raw.name}: both {jumpy[0]!r} and {jumpy[1]!r} could be volume. "
+            "Choose with --column volume=THEIRS."
+        )
+    return {"volume": jumpy[0]} if jumpy else {}
+
+
+def _check_not_events(raw: Raw, order: pl.DataFrame) -> None:
+    """Orders and trades have one price a row, as closes do."""
+    keys = [key(name) for name in raw.frame.columns]
+    if any(map(_ORDERS.fullmatch, keys)):
+        raise InputError(
+            f"{raw.name} seems to be an order-by-order feed. Rebuild the book from it, or export snapshots "
+            "or level updates (such as Databento's MBP-10)."
+        )
+    times = order["time"].to_numpy()
+    gaps = np.diff(times)[order["follows"].to_numpy()[1:]]
+    steady = (gaps[1:] == gaps[:-1]) & (gaps[1:] > 0)
+    irregular = len(gaps) >= 10 and (times % _MINUTE).any() and steady.mean() < 0.25
+    if any(map(_TRADES.fullmatch, keys)) or (irregular and np.median(gaps) < 10 * _MINUTE):
+        raise InputError(
+            f"{raw.name} seems to hold single trades or ticks. Resample them into bars or, if they are "
+            "quotes, name them with --column bid_price_1=THEIRS --column ask_price_1=THEIRS."
+        )
+
+
+def _closes(raw: Raw, fields: Mapping[str, str], sample: Sample) -> list[str]:
+    """The columns of closes in a table that names none: one, or one for each ticker."""
+    names = raw.frame.columns
+    columns = [name for name in names if name in sample.logs]
+    usual = [name for name in columns if is_known(name)]
+    if 2 * len(usual) >= len(columns) and not (len(usual) == 1 and usual[0].isupper()):
+        raise lacking(raw.name, names, ["close"])
+    signed = [name for name in columns if sample.share_below_zero(name) > 0.1]
+    if 2 * len(signed) > len(columns):
+        raise InputError(
+            f"{raw.name} seems to hold returns or scores, not prices: values of {listed(signed)} are often "
+            "below 0. Give prices as the data. Factors go to --join, and forecasts to `tapecast score`."
+        )
+    jumpy = [name for name in columns if sample.usual_move(name) > (0.1 if sample.is_whole(name) else 0.25)]
+    steady = [name for name in columns if name not in signed and name not in jumpy]
+    if len(steady) == 1 and len(columns) <= 3:
+        return steady
+    # Among hundreds of stocks, a few move wildly.
+    if "symbol" in fields or is_headerless(names) or len(steady) < 0.9 * len(columns):
+        raise InputError(
+            f"{raw.name} has no four columns that behave as open, high, low and close, and is no table with "
+            f"a column of prices per ticker. Its columns are {listed(names)}. Name the prices with "
+            "--column close=THEIRS or, without a header, by position: --column close=5."
+        )
+    return columns

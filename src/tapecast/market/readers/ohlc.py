@@ -1,0 +1,152 @@
+"""Which columns of numbers are a bar's prices, volume and turnover, told by how they behave."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+
+from tapecast.errors import InputError
+from tapecast.market.market import Array
+
+PRICES = ("open", "high", "low", "close")
+_STRAYS = 0.05  # the share of bars whose open or close may lie outside their range
+_CONVINCING = 3  # standard errors
+
+Reading = dict[str, str]  # their column for each of `PRICES`
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some rows of a table's columns of numbers, in order of symbol and time."""
+
+    values: Mapping[str, Array]
+    logs: Mapping[str, Array]  # NaN where a value is not above 0
+    follows: Array  # for each row but the first, whether the row before is of the same symbol
+
+    def gaps(self, after: str, before: str) -> Array:
+        """How far each value of one column is from the other column's value a row earlier."""
+        return np.abs(self.logs[after][1:] - self.logs[before][:-1])[self.follows]
+
+    def usual_move(self, name: str) -> float:
+        return _median(self.gaps(name, name))
+
+    def is_whole(self, name: str) -> bool:
+        return not (self.values[name] % 1 > 0).any()
+
+    def share_below_zero(self, name: str) -> float:
+        return float((self.values[name] < 0).sum() / max(1, np.isfinite(self.values[name]).sum()))
+
+
+def find_prices(
+    source: str, sample: Sample, named: Reading, others: Sequence[str], earlier: Mapping[str, str]
+) -> Reading | None:
+    """The open, high, low and close, or None if no four columns behave as bars.
+
+    High and low bound the other two, and the open is the one that follows the last close. If too few rows
+    show that, the reading of an `earlier` file settles it.
+    """
+    fits = [reading for reading in _bounded(sample, named, others) if _behaves_as_bars(sample, reading)]
+    if not fits:
+        return None
+    # Price limits bound the others too, but more loosely.
+    tightest = min(_range(sample, reading) for reading in fits)
+    fits = [reading for reading in fits if _range(sample, reading) == tightest]
+    best = min(fits, key=lambda reading: _mean(sample.gaps(reading["open"], reading["close"])))
+    rivals = [
+        reading
+        for reading in fits
+        if _advantage(sample, best, reading)[1] < _CONVINCING and not _same(sample, best, reading)
+    ]
+    if not rivals:
+        return best
+    if settled := [reading for reading in (best, *rivals) if reading.items() <= earlier.items()]:
+        return settled[0]
+    first, second = (
+        " ".join(f"--column {ours}={one[ours]!r}" for ours in PRICES) for one in (best, rivals[0])
+    )
+    raise InputError(
+        f"{source} seems to hold bars, but its values fit two readings. Pass either {first} or {second}."
+    )
+
+
+def find_turnover(sample: Sample, close: str, others: Sequence[str]) -> dict[str, str]:
+    """Turnover is volume times the price, in some unit. Of several such pairs, the largest is the whole."""
+    logs, pairs = sample.logs, []
+    for volume, amount in permutations(others, 2):
+        ratio = logs[amount] - logs[volume]
+        scatter = _scatter(ratio - logs[close])
+        # The unit is a power of ten, which tells the two apart even if the price hardly moves.
+        power = _median(ratio - logs[close]) / np.log(10)
+        plain = abs(power - np.round(power)) < 0.02
+        if scatter < sample.usual_move(volume) / 3 and (plain or scatter < _scatter(ratio) / 2):
+            pairs.append((not plain, np.round(abs(power)), -_median(logs[volume]), volume, amount))
+    return dict(zip(("volume", "amount"), min(pairs)[3:], strict=True)) if pairs else {}
+
+
+def _bounded(sample: Sample, named: Reading, others: Sequence[str]) -> list[Reading]:
+    """Each pair of columns that others bound, as open and close, with the nearest bounds as high and low."""
+    choices = {ours: [named[ours]] if ours in named else others for ours in PRICES}
+    pairs = list(permutations([*named.values(), *others], 2))
+    above = {}  # by how much, where one column is hardly ever below another
+    for upper, lower in pairs:
+        lead = sample.logs[upper] - sample.logs[lower]
+        if not np.isnan(lead).all() and (lead < -1e-7).sum() <= _STRAYS * (np.abs(lead) > 1e-7).sum():
+            above[upper, lower] = _mean(lead)
+    readings = []
+    for first, last in pairs:
+        if first in choices["open"] and last in choices["close"]:
+            highs = [name for name in choices["high"] if (name, first) in above and (name, last) in above]
+            high = min(highs, key=lambda name: above[name, last], default=None)
+            lows = [name for name in choices["low"] if (first, name) in above and (last, name) in above]
+            low = min(
+                (name for name in lows if name != high), key=lambda name: above[last, name], default=None
+            )
+            if high is not None and low is not None:
+                readings.append(dict(zip(PRICES, (first, high, low, last), strict=True)))
+    return readings
+
+
+def _behaves_as_bars(sample: Sample, reading: Reading) -> bool:
+    """Four stocks' closes may keep their order too, but not in a narrow band in which two often cross."""
+    width = _range(sample, reading)
+    if sample.follows.sum() < 10:
+        return width < 0.25
+    gain, errors = _advantage(sample, reading, {"open": reading["close"], "close": reading["open"]})
+    body = np.sign(np.nan_to_num(sample.logs[reading["close"]] - sample.logs[reading["open"]]))
+    turns = np.diff(body[body != 0]) != 0
+    narrow = width <= 10 * _mean(sample.gaps(reading["close"], reading["close"]))
+    return bool(narrow and turns.sum() >= len(turns) / 5) or (abs(gain) > 0.3 and abs(errors) > _CONVINCING)
+
+
+def _advantage(sample: Sample, reading: Reading, rival: Reading) -> tuple[float, float]:
+    """How much nearer its opens are to the last closes than the rival's: -1 to 1, and in standard errors."""
+    ours, theirs = (sample.gaps(one["open"], one["close"]) for one in (reading, rival))
+    telling = ours + theirs > 0
+    gains = (theirs - ours)[telling] / (ours + theirs)[telling]
+    if not len(gains):
+        return 0, 0
+    return gains.mean(), gains.mean() * np.sqrt(len(gains)) / max(gains.std(), 0.5)
+
+
+def _same(sample: Sample, one: Reading, other: Reading) -> bool:
+    logs = sample.logs
+    return all(np.array_equal(logs[one[ours]], logs[other[ours]], equal_nan=True) for ours in PRICES)
+
+
+def _range(sample: Sample, reading: Reading) -> float:
+    return _mean(sample.logs[reading["high"]] - sample.logs[reading["low"]])
+
+
+def _scatter(values: Array) -> float:
+    return _median(np.abs(values - _median(values)))
+
+
+def _mean(values: Array) -> float:
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else np.nan
+
+
+def _median(values: Array) -> float:
+    known = values[~np.isnan(values)]
+    return float(np.median(known)) if len(known) else np.nan
