@@ -25,7 +25,7 @@ WHOLE = "For looking at only: each value depends on later prices. To forecast, u
 def decompose(
     data: Annotated[
         list[str],
-        typer.Argument(help="Order books, bars, or one file with a series of prices.", show_default=False),
+        typer.Argument(help="Order books, bars, closes, or one series without times.", show_default=False),
     ],
     out: Annotated[
         Path,
@@ -73,7 +73,7 @@ def decompose(
     source = _read(data, reading)
     prices = _only(price_table(source) if isinstance(source, Market) else source, options.symbols(target))
     remark = f"Each value is from the {window:,} prices up to it, and no later one." if window else WHOLE
-    if window and isinstance(source, Market) and source.kind == "bars":
+    if window and isinstance(source, Market) and _may_be_adjusted(source):
         prices, remark = rebased(prices), f"{remark} The first close is 100."
     if suffix in PICTURES and (count := prices["symbol"].n_unique()) > MOST_PICTURED:
         raise InputError(
@@ -114,6 +114,11 @@ def _read(data: list[str], reading: options.Reading) -> "Market | pl.DataFrame":
     if reading.every:
         raise InputError("--every sets the clock of order books, and this is a bare series. Leave it out.")
     return series
+
+
+def _may_be_adjusted(market: "Market") -> bool:
+    adjusting = market.notes["columns"].keys() & {"high", "adj_close", "adj_factor", "prev_close"}
+    return market.kind == "bars" and bool(adjusting)
 
 
 def _only(prices: "pl.DataFrame", targets: list[str]) -> "pl.DataFrame":

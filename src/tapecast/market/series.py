@@ -6,11 +6,13 @@ from dataclasses import replace
 import polars as pl
 
 from tapecast.errors import InputError
-from tapecast.market.readers.columns import KEYS, named_layout
+from tapecast.market.readers.columns import is_index, named_layout
 from tapecast.market.readers.files import find_files, open_tables
 from tapecast.market.readers.keyed import keyed_rows
 from tapecast.market.readers.raw import Hints
 from tapecast.market.zones import offset_samples, on_one_clock, zones_of
+
+_MOST_COUNTED = 10_000_000  # numbers below this count rows; 20240315 is a date
 
 
 def read_series(sources: Sequence[str], hints: Hints) -> pl.DataFrame | None:
@@ -22,13 +24,14 @@ def read_series(sources: Sequence[str], hints: Hints) -> pl.DataFrame | None:
     layout = named_layout(raw.name, raw.frame.columns, hints.columns)
     if layout.kind == "book" or "high" in layout.fields:
         return None
-    # A column of times that only counts, as in 0, 1, 2, is left out.
-    counting = [
-        name
-        for ours, name in layout.fields.items()
-        if ours in KEYS[:2] and not hints.date and _counts(raw.frame[name])
-    ]
-    rows = keyed_rows(replace(raw, frame=raw.frame.drop(counting)), hints)
+    # A first column that only counts the rows is left out, unless it shows them out of order.
+    first = raw.frame.to_series()
+    is_clock = first.name in map(layout.fields.get, ("timestamp", "date")) and not hints.date
+    steps = first.cast(pl.String).cast(pl.Float64, strict=False)
+    counts = (is_clock or is_index(first.name)) and (steps < _MOST_COUNTED).fill_null(False).all()
+    if counts and not steps.is_sorted():
+        raise InputError(f"{raw.name}: its first column does not run in order. Sort the rows, or remove it.")
+    rows = keyed_rows(replace(raw, frame=raw.frame[:, int(counts) :]), hints)
     if "utc_offset" in rows:
         rows = on_one_clock(rows, zones_of(offset_samples(rows)))
     numbers = [name for name, kind in rows.schema.items() if kind == pl.Float64]
@@ -40,19 +43,13 @@ def read_series(sources: Sequence[str], hints: Hints) -> pl.DataFrame | None:
     clock = pl.col("timestamp") if "timestamp" in rows else pl.int_range(pl.len()).alias("step")
     symbol = pl.col("symbol") if "symbol" in rows else pl.lit(hints.symbol or raw.symbol).alias("symbol")
     series = rows.select(clock, symbol, pl.col(price).fill_nan(None).alias("price")).drop_nulls()
-    # Ticks may share a time, so a file with its newest row first is turned round. Days may not.
+    # Ticks may share a time. So may stocks, if a column that is not read tells them apart.
     times = series.to_series()
-    if times.dtype.is_temporal() and (
-        times.dt.time().n_unique() == 1 and series[:, :2].is_duplicated().any()
-    ):
+    falling = times.is_sorted(descending=True)
+    is_plain = (falling or times.is_sorted()) and set(rows.columns) <= {"timestamp", "symbol", price}
+    if not is_plain and series[:, :2].is_duplicated().any():
         return None
-    series = series.reverse() if times.is_sorted(descending=True) else series
-    return series.sort("symbol", times.name, maintain_order=True)
-
-
-def _counts(values: pl.Series) -> bool:
-    numbers = values.cast(pl.String).cast(pl.Float64, strict=False)
-    return not numbers.has_nulls() and numbers.is_sorted() and bool((numbers < 10_000_000).all())
+    return (series.reverse() if falling else series).sort("symbol", times.name, maintain_order=True)
 
 
 def _check_first_is_a_price(source: str, price: pl.Series) -> None:

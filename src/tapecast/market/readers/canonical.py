@@ -112,7 +112,7 @@ def data_rows(raw: Raw, layout: Layout, values: Sequence[str], times: Times, hin
 
 def _is_binance_or_metatrader(raw: Raw, layout: Layout, times: Times) -> bool:
     """Without a header, bare epochs are a crypto exchange's, and dates such as 2024.03.04 MetaTrader's."""
-    cells = raw.frame[layout.fields.get("date") or layout.fields.get("timestamp", "1")]
+    cells = raw.frame[layout.fields.get("date", layout.fields.get("timestamp", "1"))]
     first = str(cells.filter(times.wall.is_not_null())[0])
     return bool(re.match(r"\d{4}\.\d\d\.\d\d", first) or (times.utc and first[:9].isdigit()))
 

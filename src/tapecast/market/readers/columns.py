@@ -57,9 +57,9 @@ _ALIASES = {
 }
 _KNOWN = {name for fields in _ALIASES.values() for names in fields.values() for name in names}
 _INDEX_NAMES = ("", "index", "unnamed0", "indexlevel0")
-KEYS = ("timestamp", "date", "symbol")
+_KEYS = ("timestamp", "date", "symbol")
 FLAGS = ("carried", "confirmed", "halted", "traded", "suspended")
-_TEXT_FIELDS = (*KEYS, *FLAGS, "trading_day", "venue", "series")
+_TEXT_FIELDS = (*_KEYS, *FLAGS, "trading_day", "venue", "series")
 
 _LEVEL = re.compile(
     r"(?:best|(?:l|level)(?P<before>\d+))?"
@@ -148,9 +148,9 @@ def named_layout(source: str, names: Sequence[str], chosen: Mapping[str, str]) -
 
 def named_keys(source: str, names: Sequence[str], chosen: Mapping[str, str]) -> dict[str, str]:
     """The columns of times and symbols that the names settle, in a table that need hold no prices."""
-    fields, free = _chosen(source, names, {ours: chosen[ours] for ours in KEYS if ours in chosen})
+    fields, free = _chosen(source, names, {ours: chosen[ours] for ours in _KEYS if ours in chosen})
     return _with_usual_names(
-        source, _without_tickers(free), fields, {ours: _SHARED[ours].split() for ours in KEYS}
+        source, _without_tickers(free), fields, {ours: _SHARED[ours].split() for ours in _KEYS}
     )
 
 

@@ -32,11 +32,11 @@ def with_keys(raw: Raw, layout: Layout, hints: Hints) -> Layout:
     if not fields.keys() & {"date", "timestamp"}:
         # Above a wide table's dates, pandas writes what its columns are: Ticker.
         first = [name for name in raw.frame.columns[:1] if name == fields.get("symbol")]
-        if dates := _dates(head, first + unused(), hints):
+        if (dates := _dates(head, first + unused(), hints)) is not None:
             fields = {ours: theirs for ours, theirs in fields.items() if theirs != dates} | {"date": dates}
     elif "date" not in fields and unused() and not hints.date:
         undated = _share(head.frame[fields["timestamp"]], rf"{_TIME_OF_DAY}|^[0-9]{{1,7}}$") > 0.5
-        if undated and (dates := _dates(head, unused(), hints)):
+        if undated and (dates := _dates(head, unused(), hints)) is not None:
             fields["date"] = dates
     if "timestamp" not in fields and unused():
         known = [fields[ours] for ours in ("date", "symbol") if ours in fields]
@@ -117,7 +117,7 @@ def _dates(head: Raw, names: Sequence[str], hints: Hints) -> str | None:
 
 def _holds_dates(head: Raw, name: str, hints: Hints) -> bool:
     values = head.frame[name]
-    if _share(values, _COMPACT_DATE) > 0.9:
+    if _share(values, _COMPACT_DATE) > 0.9 * _share(values, "[0-9]") > 0.4:  # footers have no digits
         return True
     if _share(values, f"{_SPELLED_TIME}|{_SPELLED_MONTH}") <= 0.5:
         return False
@@ -140,7 +140,7 @@ def _times_of_day(frame: pl.DataFrame, names: Sequence[str], date: str | None) -
     names = [name for name in names if not frame[name].dtype.is_float()]
     spelled = (name for name in names if _share(frame[name], _TIME_OF_DAY) > 0.5)
     # Numbers such as 930 count only beside the date, and only if they are too many to be a few stocks' codes.
-    beside = frame.columns[frame.get_column_index(date) + 1 :][:1] if date else []
+    beside = frame.columns[frame.get_column_index(date) + 1 :][:1] if date is not None else []
     compact = (
         name
         for name in beside

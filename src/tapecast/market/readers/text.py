@@ -11,7 +11,7 @@ from charset_normalizer import from_bytes
 
 from tapecast.errors import InputError
 from tapecast.market.readers import yfinance
-from tapecast.market.readers.columns import has_close, is_known, key, named_layout
+from tapecast.market.readers.columns import has_close, is_headerless, is_known, key, named_layout
 from tapecast.market.readers.compression import Contents
 from tapecast.market.readers.numbers import is_missing
 from tapecast.market.readers.raw import Hints, Raw
@@ -19,6 +19,7 @@ from tapecast.market.readers.raw import Hints, Raw
 _ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 _SEPARATORS = ",\t;| "
 _SAMPLE_BYTES, _HEAD_BYTES, _HEAD_LINES = 50_000, 2_000_000, 60
+_TONGDAXIN = ["date", "time", "open", "high", "low", "close", "volume", "amount"]  # its footer names it
 _PLAIN_NUMBER = re.compile(r"(-?\d+(\.\d+)?([eE][+-]?\d+)?)?")
 
 
@@ -28,6 +29,13 @@ def read_text(name: str, contents: Contents, hints: Hints) -> Raw:
     head = [line.decode(errors="replace") for line in data[:_HEAD_BYTES].splitlines()[:_HEAD_LINES]]
     head[0] = head[0].removeprefix("\ufeff")
     separator, names, skip = _header_by_names(head, hints) or _header_by_shape(head, hints)
+    if (
+        "通达信".encode() in data[-100:]
+        and is_headerless(names)
+        and len(names) in (7, 8)
+        and not hints.columns
+    ):
+        names = [column for column in _TONGDAXIN if len(names) == 8 or column != "time"]
     if separator == " ":
         data = re.sub(rb"(?m)^ +| +(?=\r?$)|(?<= ) +", b"", data)
     if f'{separator} "' in "".join(head):
