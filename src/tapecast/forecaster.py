@@ -107,6 +107,7 @@ class Forecaster:
             kind=market.kind,
             clock=market.clock,
             depth=market.depth,
+            sized=market.sized,
             horizons=horizons,
             learned_horizons=tuple(sorted({*horizons, *extra})),
             symbols=np.array(market.symbols)[seen].tolist(),
@@ -167,7 +168,7 @@ class Forecaster:
         if self._fitted:
             market = self._accepted(data, **reading)
             featurizer = self._fitted.input_maker(market)
-            market = market.best_levels(self._fitted.spec.depth)
+            market = self._fitted.spec.visible(market)
         else:
             market = as_market(data, **reading)
             featurizer = fitted_featurizer(self.check(market), market)

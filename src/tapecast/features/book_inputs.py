@@ -7,6 +7,7 @@ from tapecast.features.inputs import BuiltInInputs, Inputs, InputSet, widened
 from tapecast.features.schema import Column, Schema
 from tapecast.jit import kernel
 from tapecast.market.market import Array, Market
+from tapecast.market.sizes import UNKNOWN_SIZE
 
 PEER_INPUTS = (
     "move_3",
@@ -67,6 +68,7 @@ def ladder(market: Market) -> Array:
     levels = np.full((*market.present.shape, books.LEVELS, 4), [np.nan, 0, np.nan, 0])
     for column, field in enumerate(("ask_price", "ask_size", "bid_price", "bid_size")):
         levels[..., : market.depth, column] = market.fields[field][..., : books.LEVELS]
+    levels[levels == UNKNOWN_SIZE] = 1
     return levels
 
 

@@ -17,6 +17,7 @@ from tapecast.market.cleaning.faults import HIGHEST_PRICE
 from tapecast.market.cleaning.records import BAR_INPUTS, SUSPENDED
 from tapecast.market.clock import step_times
 from tapecast.market.market import BAR_FIELDS, BOOK_FIELDS, DAY_MS, LEVEL_FIELDS, Clock, Kind
+from tapecast.market.sizes import UNKNOWN_SIZE
 
 MAX_SYMBOL_LENGTH = 64
 EPOCH = datetime(1970, 1, 1)
@@ -30,6 +31,7 @@ COLUMNS = {"book": BOOK_COLUMNS, "bars": BAR_INPUTS[:SUSPENDED]}
 
 _BOOK_PRICES = {name for name in BOOK_COLUMNS if "size" not in name and name != "amount"}
 _BEST_QUOTE = BOOK_COLUMNS[: 4 * LEVELS : LEVELS]
+_UNKNOWN_SIZES = {name: UNKNOWN_SIZE for name in BOOK_COLUMNS if "size" in name}
 _DEEPER = tuple(f"{field}_{level + 1}" for level in range(LEVELS, 2 * LEVELS) for field in LEVEL_FIELDS)
 _STATEMENTS = set(COLUMNS["bars"]) - set(BAR_FIELDS)  # of splits and dividends
 _FLAGS = {"book": ("carried", "halted", "confirmed"), "bars": ("suspended", "confirmed")}
@@ -58,7 +60,7 @@ class Row(NamedTuple):
     deeper: tuple[Any, ...] = ()  # its further levels as they came, which only tell it from a repeat
 
 
-def parse_row(row: Any, kind: Kind, clock: Clock) -> Row:
+def parse_row(row: Any, kind: Kind, clock: Clock, *, needs_sizes: bool = True) -> Row:
     if not isinstance(row, (dict, Mapping)):
         raise InputError(f"A row is an object of column names and values, not {reprlib.repr(row)}.")
     written, symbol = parse_moment(row.get("timestamp")), parse_symbol(row.get("symbol"))
@@ -68,6 +70,9 @@ def parse_row(row: Any, kind: Kind, clock: Clock) -> Row:
     if kind == "book" and row.get("trading_day") is not None:
         day = max(day, microseconds(parse_moment(row["trading_day"], "trading_day")) // 1000 // DAY_MS)
     values = _numbers(row, COLUMNS[kind])
+    if not needs_sizes and all(_is_missing(row.get(name)) for name in ("bid_size_1", "ask_size_1")):
+        row = {**row, **_UNKNOWN_SIZES}
+        values = tuple(map(_UNKNOWN_SIZES.get, BOOK_COLUMNS, values))  # type: ignore[arg-type]
     parts = _book_parts(row, values) if kind == "book" else {}
     for flag in _FLAGS[kind]:
         if flag in row:

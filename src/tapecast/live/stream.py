@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from tapecast.errors import InputError
 from tapecast.features.books import LEVELS
 from tapecast.live.clock import LiveClock
-from tapecast.live.rows import parse_row, parse_symbol, parse_time
+from tapecast.live.rows import Row, parse_row, parse_symbol, parse_time
 from tapecast.market.market import LEVEL_FIELDS, Market
 from tapecast.pipeline.model import FittedModel
 from tapecast.pipeline.predictor import Predictor, first_step_needed
@@ -82,7 +82,7 @@ class Stream:
 
         A bad or late row raises `InputError` and changes nothing.
         """
-        self._clock.add(parse_row(row, self.fitted.spec.kind, self.fitted.spec.clock))
+        self._clock.add(self._parsed(row))
         return self._forecasts()
 
     def push_step(self, timestamp: Any, symbols: Sequence[str], **fields: ArrayLike) -> list[Forecast]:
@@ -96,7 +96,7 @@ class Stream:
         for symbol, *values in zip(symbols, *columns.values(), strict=True):
             named = dict(zip(columns, values, strict=True), timestamp=timestamp, symbol=symbol)
             try:
-                rows.append(parse_row(named, self.fitted.spec.kind, self.fitted.spec.clock))
+                rows.append(self._parsed(named))
             except InputError as error:
                 raise InputError(f"{symbol}: {error}") from None
         if not rows or len({row.symbol for row in rows}) < len(rows):
@@ -108,6 +108,10 @@ class Stream:
         """Declare that every row up to this time, or by default of every step so far, has been sent."""
         self._clock.complete(math.inf if until is None else parse_time(until) // 1000)
         return self._forecasts()
+
+    def _parsed(self, row: Mapping[str, Any]) -> Row:
+        spec = self.fitted.spec
+        return parse_row(row, spec.kind, spec.clock, needs_sizes=spec.sized)
 
     def _forecasts(self) -> list[Forecast]:
         records: list[Forecast] = []

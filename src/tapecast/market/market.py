@@ -11,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tapecast.errors import InputError
+from tapecast.market.sizes import UNKNOWN_SIZE
 
 Kind = Literal["book", "bars"]
 Array = NDArray[Any]
@@ -48,7 +49,8 @@ class Market:
     """Dense arrays indexed `[step, symbol]`. Where a symbol is absent, its prices are NaN and its sizes 0.
 
     `fields` holds every name of `BOOK_FIELDS` or `BAR_FIELDS`; one that the source lacks is all NaN. Level
-    fields have a third axis, best level first. Sizes are float32 and everything else float64.
+    fields have a third axis, best level first. Sizes are float32, and `UNKNOWN_SIZE` if the source has none.
+    Everything else is float64.
     """
 
     kind: Kind
@@ -79,6 +81,13 @@ class Market:
     @property
     def depth(self) -> int:
         return int(self.fields["bid_price"].shape[2]) if self.kind == "book" else 0
+
+    @cached_property
+    def sized(self) -> bool:
+        """False for quotes without sizes."""
+        return self.kind == "bars" or not any(
+            (self.fields[name][..., 0] == UNKNOWN_SIZE).any() for name in ("bid_size", "ask_size")
+        )
 
     @cached_property
     def price(self) -> Array:
@@ -138,6 +147,11 @@ class Market:
             self, fields={**self.fields, **{name: self.fields[name][..., :depth] for name in LEVEL_FIELDS}}
         )
 
+    def without_sizes(self) -> "Market":
+        unknown = np.float32(UNKNOWN_SIZE)
+        sizes = {name: np.where(self.fields[name] > 0, unknown, 0) for name in ("bid_size", "ask_size")}
+        return replace(self, fields={**self.fields, **sizes})
+
     def columns(self, symbols: Sequence[str]) -> list[int]:
         """Where the symbols stand along the second axis."""
         return places_of(symbols, self.symbols)
@@ -169,6 +183,8 @@ class Market:
         for level in range(self.depth):
             for name in LEVEL_FIELDS:
                 values = self.fields[name][step, column, level]
+                if "size" in name and not self.sized:
+                    values.fill(np.nan)
                 table[f"{name}_{level + 1}"] = pl.Series(values, nan_to_null=True)
         for name, values in self.fields.items():
             if name not in LEVEL_FIELDS and not np.isnan(values).all():

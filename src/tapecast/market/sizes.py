@@ -17,11 +17,3 @@ def with_sizes(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(
         pl.lit(UNKNOWN_SIZE, pl.Float32).alias(name.replace("price", "size")) for name in prices
     )
-
-
-def without_unknown_sizes(table: pl.DataFrame) -> pl.DataFrame:
-    """For writing: no size columns if no size is known, and otherwise an empty cell for each unknown one."""
-    if not any((sizes == UNKNOWN_SIZE).any() for sizes in table.select(_SIZES)):
-        return table
-    table = table.with_columns(_SIZES.replace(UNKNOWN_SIZE, None))
-    return table if any((sizes > 0).any() for sizes in table.select(_SIZES)) else table.drop(_SIZES)

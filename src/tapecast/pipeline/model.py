@@ -53,6 +53,7 @@ class ModelSpec(BaseModel):
     tradable_entry: str | None = None  # of a second forecast, where `entry` is a price that is already past
     features: tuple[str, ...] = ()  # the user's own columns
     universe: bool = False  # it was trained within one
+    sized: bool = True  # False: it was trained on quotes without sizes
 
     @property
     def labels(self) -> tuple[ReturnLabel, ...]:
@@ -98,10 +99,20 @@ class ModelSpec(BaseModel):
                 f"This model takes steps of {format_duration(self.clock.step_ms)}, and the data has "
                 f"steps of {format_duration(market.clock.step_ms)}. Read it with the model's step."
             )
+        if self.sized and not market.sized:
+            raise InputError(
+                "This model reads the sizes of bids and asks, and these quotes have none. "
+                "Add them, or train a model on quotes without sizes."
+            )
         if missing := [name for name in self.features if name not in market.extras]:
             raise InputError(
                 f"The model reads {missing[0]!r}, which this data lacks. Add the column, or --join its table."
             )
+
+    def visible(self, market: Market) -> Market:
+        """As much of a book as the training data showed."""
+        market = market.best_levels(self.depth)
+        return market if self.sized else market.without_sizes()
 
     def fixed_threads(self) -> AbstractContextManager[Any]:
         return self.model.estimator.fixed_threads(self.settings.shared.threads)

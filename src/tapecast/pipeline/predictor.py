@@ -30,7 +30,7 @@ class Predictor:
         They are NaN where there is no forecast. Rows that are not wanted still move the state on.
         """
         spec = self.fitted.spec
-        inputs = self.featurizer.advance(piece.best_levels(spec.depth))
+        inputs = self.featurizer.advance(spec.visible(piece))
         if piece.symbols != self.symbols:
             self._lay_out(piece.symbols)
         wanted = wanted & (inputs.age >= self.history) & piece.two_sided & piece.eligible & self.targets
