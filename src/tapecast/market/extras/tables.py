@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,11 @@ from tapecast.errors import InputError
 from tapecast.market.by_symbol import match_symbols
 from tapecast.market.extras.values import stacked, typed
 from tapecast.market.market import BAR_FIELDS, BOOK_FIELDS
-from tapecast.market.readers.columns import Layout, is_index, key, series_fields
-from tapecast.market.readers.files import find_files, open_file
-from tapecast.market.readers.frames import open_frame
+from tapecast.market.readers.columns import Layout, is_index, key, named_keys
+from tapecast.market.readers.keyed import tables_in
+from tapecast.market.readers.keys import with_keys
 from tapecast.market.readers.raw import Hints, Raw
 from tapecast.market.readers.times import parse_times
-from tapecast.market.series import _with_header
 
 # Names as `key` spells them. They cover Tushare, Wind, JoinQuant, CSMAR, Compustat, Sharadar and the SEC.
 _PUBLISHED = re.compile(
@@ -65,11 +64,7 @@ class Keyed:
 
 
 def open_tables(source: Any, hints: Hints) -> Iterator[Raw]:
-    if not isinstance(source, str | os.PathLike):
-        yield open_frame(source)
-        return
-    for path in find_files([os.fspath(source)]):
-        yield from map(_with_header, open_file(path, Hints(series=True)))
+    return iter(tables_in(source, Hints()))
 
 
 def name_of(source: Any) -> str:
@@ -78,17 +73,12 @@ def name_of(source: Any) -> str:
 
 
 def key_columns(raw: Raw) -> dict[str, str]:
-    """Those of `symbol`, `timestamp` and `date` that it has under their usual names."""
-    names = [name for name in raw.frame.columns if key(name) not in ("t", "open", "high", "low", "close")]
-    fields = series_fields(raw.name, names, {}) or {}
-    fields = {ours: theirs for ours, theirs in fields.items() if ours in ("symbol", "timestamp", "date")}
-    if (
-        (index := fields.get("timestamp")) is not None
-        and is_index(index)
-        and not _holds_dates(raw.frame[index])
-    ):
-        del fields["timestamp"]
-    return fields
+    """Those of `symbol`, `timestamp` and `date` that it has, other than dates of publication and periods."""
+    names = [n for n in raw.frame.columns if not (_PUBLISHED.fullmatch(key(n)) or _PERIOD.fullmatch(key(n)))]
+    named = Layout("bars", named_keys(raw.name, names, {}))
+    if "symbol" in named.fields and len(names) < raw.frame.width:
+        return named.fields
+    return with_keys(replace(raw, frame=raw.frame[names]), named, Hints()).fields
 
 
 def _holds_dates(column: pl.Series) -> bool:
