@@ -10,7 +10,7 @@ import polars as pl
 from tapecast.errors import InputError
 from tapecast.market.extras.tables import key_columns, open_tables, symbols_in, times_in
 from tapecast.market.market import Array, Market
-from tapecast.market.readers.columns import key
+from tapecast.market.readers.columns import is_headerless, key, named_keys
 from tapecast.market.readers.raw import Hints, Raw
 
 _START = re.compile(r"(start|begin|from|in|entry|added|joined)(date|datetime|dt|time)?|dateadded|纳入日期")
@@ -56,10 +56,11 @@ class Universe:
 
 def _spells(raw: Raw, hints: Hints, symbols: Collection[str]) -> pl.DataFrame:
     """From spells, from the whole list on each of some dates, or from a bare list."""
-    names, usual = raw.frame.columns, key_columns(raw)
+    names = raw.frame.columns
     start, end = (
         next((name for name in names if form.fullmatch(key(name))), None) for form in (_START, _END)
     )
+    usual = named_keys(raw.name, names, {}) if start or is_headerless(names) else key_columns(raw)
     symbol = usual.get("symbol") or next((name for name in names if key(name) == "concode"), None)
     if names in (["1"], ["1", "2", "3"]):  # Qlib's instruments file has no header
         symbol, start, end = [*names, None, None][:3]

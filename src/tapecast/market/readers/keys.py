@@ -11,7 +11,7 @@ from tapecast.market.readers.raw import Hints, Raw
 from tapecast.market.readers.times import parse_column
 
 _SAMPLE_ROWS = 500
-_SPELLED_TIME = r"[0-9][-/.年] ?[0-9]{1,2}[-/.月]|[0-9]:[0-9]|[0-9]{8}[ T_-][0-9]|[0-9]{4}[-/][0-9]"
+_SPELLED_TIME = r"[0-9][-/.年년] ?[0-9]{1,2}[-/.月월]|[0-9]:[0-9]|[0-9]{8}[ T_-][0-9]|[0-9]{4}[-/][0-9]"
 _SPELLED_MONTH = r"(?i)(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec).*[0-9]{2}"
 _MONTH_AND_DAY = "(0[1-9]|1[0-2])[0-3][0-9]"
 _COMPACT_DATE = rf"^(19|20)[0-9]{{2}}{_MONTH_AND_DAY}([0-9]{{4,9}})?(\.0)?$"
@@ -157,7 +157,7 @@ def _symbols(frame: pl.DataFrame, names: Sequence[str], when: Sequence[str], lay
         return None
     head = frame.head(_SAMPLE_ROWS)
     words = [name for name in names if _share(head[name], r"^[^0-9+-]|[A-Za-z]{2}|\.[A-Z]") > 0.5]
-    codes = [name for name in names if crowded and _share(head[name], "^[0-9]+$") > 0.9]
+    codes = [name for name in names if crowded and _share(head[name], "^[0-9]{3,}$") > 0.9]
     counts = {name: frame[name].drop_nulls().n_unique() for name in words + codes}
     most_at_once = frame.group_by(*set(when)).len()["len"].to_numpy().max() if codes else 0
     for name in sorted(counts, key=lambda name: (counts[name], len(str(head[name][0])))):

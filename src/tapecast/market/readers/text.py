@@ -123,20 +123,22 @@ def _header_by_shape(head: list[str], hints: Hints) -> tuple[str, list[str], int
             return False
         return _has_digit(row[places[0]]) and all(_has_digit(row[at]) or is_missing(row[at]) for at in places)
 
-    first = next((line for line, row in enumerate(rows) if is_data(row)), 1)
-    last = places[-1] if places else 0
-    above = [line for line in range(first) if any(rows[line][last:])]
+    first = next((line for line, row in enumerate(rows) if is_data(row)), len(rows))
+    above = [line for line in range(first) if any(rows[line][max(places, default=0) :])]
+    named = [line for line in above if any(map(is_known, rows[line]))]
     by_position = any(theirs.isdigit() and int(theirs) <= len(model) for theirs in hints.columns.values())
-    if by_position or not above:
-        return separator, [str(place + 1) for place in range(len(model))], first
-    line = max(above, key=lambda line: (len(set(rows[line])), line))
+    if by_position or not above or not (places or named or len(model) > 1):
+        return separator, [str(place + 1) for place in range(len(model))], first if places else 0
+    line = max(named or above, key=lambda line: (len(set(rows[line])), line if places else -line))
     names, line = yfinance.header(rows[: line + 3], line)
     return separator, names, line + 1
 
 
 def _usual(head: list[str]) -> str:
     """A row of data, since titles and footers are fewer."""
-    lines = list(filter(_has_digit, head)) or list(filter(str.strip, head)) or [""]
+    lines = [line for line in head if line.strip(" \t,;|")] or [""]
+    numbered = list(filter(_has_digit, lines))
+    lines = numbered if 4 * len(numbered) >= len(lines) else lines
     return lines[len(lines) // 2]
 
 
