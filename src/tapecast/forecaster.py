@@ -29,6 +29,7 @@ from tapecast.pipeline import storage
 from tapecast.pipeline.fitting import FEWEST_STEPS, fit, fitted_featurizer
 from tapecast.pipeline.model import POOLED, FittedModel, ModelSpec
 from tapecast.pipeline.predictor import Predictor, first_step_needed
+from tapecast.trading.orders import Plan, ranked
 
 _SETTLED_BARS = 60
 
@@ -137,18 +138,34 @@ class Forecaster:
             self._fitted, self.importance = fit(spec, market, self.device, explain=explain)
         return self
 
-    def predict(self, data: Any, *, all: bool = False, **reading: Any) -> pl.DataFrame:
-        """The latest forecast per symbol and horizon, or with `all` every row's, with known outcomes."""
-        market = self._accepted(data, **reading)
-        wanted = forecastable(market) & self.fitted.spec.is_target(market.symbols)
-        if not all:
-            wanted &= np.arange(len(market))[:, None] == last_true(wanted)
+    def predict(
+        self, data: Any, *, all: bool = False, top: int | None = None, holdings: Any = None, **options: Any
+    ) -> pl.DataFrame:
+        """The latest forecast of each symbol that has one on the last day, by horizon and rank.
+
+        all: every row's forecast instead, with known outcomes.
+        top: only this many of each horizon.
+        holdings: a file, a frame or `{symbol: shares}`. The result is then the orders to hold `top` stocks.
+        options: those of `tapecast.read` and, with holdings, the fields of `trading.orders.Plan`.
+        """
+        plan = Plan.taken_from(options, top, wanted=holdings is not None)
+        if all and top:
+            raise InputError("--top ranks the latest forecasts, so it does not go with --all.")
+        market = self._accepted(data, **options)
+        targets, steps = self.fitted.spec.is_target(market.symbols), np.arange(len(market))[:, None]
+        wanted = forecastable(market) & targets
+        if plan:
+            wanted &= steps >= len(market) - 2
+        elif not all:
+            wanted &= (steps == last_true(wanted)) & (market.days == market.days[-1])[:, None]
         table = self.forecast_rows(market, wanted)
         if table.is_empty():
             raise InputError(self._why_no_forecast(market))
-        return table.with_columns(
-            in_sample=pl.col("timestamp") <= datetime.fromisoformat(self.fitted.spec.trained_to)
-        )
+        if plan:
+            return plan.orders(market.select(np.array(market.symbols)[targets].tolist()), table, holdings)
+        trained_to = datetime.fromisoformat(self.fitted.spec.trained_to)
+        table = table.with_columns(in_sample=pl.col("timestamp") <= trained_to)
+        return table if all else ranked(table, top)
 
     def forecast_rows(self, market: Market, wanted: Array) -> pl.DataFrame:
         """The forecasts table for the rows that `wanted[step, symbol]` marks."""
@@ -256,8 +273,11 @@ class Forecaster:
             return f"This model forecasts {', '.join(served[:12])}, and the data has none of them."
         if not spec.is_target(market.symbols).any():
             return "The data holds nothing but the --market index. Add the stocks to forecast."
-        if not market.eligible[:, spec.is_target(market.symbols)].any():
-            return "None of the stocks to forecast is in the --universe."
+        last_day = np.ix_(market.days == market.days[-1], spec.is_target(market.symbols))
+        if not market.present[last_day].any():
+            return f"The data goes on to {market.days[-1]}, but that of the stocks to forecast ends earlier."
+        if not market.eligible[last_day].any():
+            return f"None of the stocks to forecast is in the --universe on {market.days[-1]}."
         return f"Too few rows: a forecast needs a two-sided book with {spec.history} unbroken steps."
 
 

@@ -16,7 +16,7 @@ def test_predict_forecasts_from_the_very_last_row(tapecast, simulated):
     )
     forecasts = json.loads(tapecast("predict", "model", simulated.bars, "--json", "--device", "cpu").out)
     last = pl.read_csv(simulated.bars, try_parse_dates=True).group_by("symbol").last()
-    assert [(row["symbol"], row["horizon"]) for row in forecasts] == [
+    assert sorted((row["symbol"], row["horizon"]) for row in forecasts) == [
         (f"SIM{n}", h) for n in range(3) for h in (1, 5)
     ]
     for row in forecasts:

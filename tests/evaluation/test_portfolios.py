@@ -124,7 +124,7 @@ def test_a_holding_whose_prices_end_is_closed_and_one_that_resumes_books_its_gap
 
     ended, resumed = traded(), traded((0, 5, 5.5))
     assert ended.fills.select(DAY, "symbol", "price", "reason").rows() == [
-        (2, "A", 9.9, "order"), (17, "A", 10, "ended"), (18, "B", 9.9, "order")
+        (2, "A", 9.9, "order"), (10, "A", 10, "ended"), (11, "B", 9.9, "order")
     ]  # fmt: skip
     assert resumed.fills.head(3).equals(ended.fills)
     assert (figures(ended)["ended"], figures(resumed)["ended"]) == (1, 0)

@@ -32,7 +32,7 @@ _cost, _portfolio = partial(_option, "Costs"), partial(_option, "Portfolios of b
 
 @dataclass(frozen=True)
 class Costs(OptionGroup):
-    """Keywords of `tapecast.backtest` and `Forecaster.orders`."""
+    """Keywords of `tapecast.backtest` and `Forecaster.predict`."""
 
     rules: Annotated[
         str | None, _cost("--rules", "NAME", "a-share, us, futures, crypto, generic or none.", "by symbol")
@@ -47,14 +47,27 @@ class Costs(OptionGroup):
 
 @dataclass(frozen=True)
 class Ranking(OptionGroup):
-    """Keywords of `tapecast.backtest` and `Forecaster.orders`."""
+    """Keywords of `tapecast.backtest` and `Forecaster.predict`."""
 
-    top: Annotated[int | None, _portfolio("--top", "N", "How many stocks to hold.")] = None
+    top: Annotated[int | None, _portfolio("--top", "N", "How many stocks to hold, or to list.")] = None
     portfolio: Annotated[
         str | None, _portfolio("--portfolio", "long|long-short", "Which sides to hold.", "long")
     ] = None
     replace: Annotated[
         int | None, _portfolio("--replace", "N", "Qlib's rule: replace up to N a step, whatever it costs.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Holdings(OptionGroup):
+    """Keywords of `Forecaster.predict`."""
+
+    holdings: Annotated[
+        Path | None, _portfolio("--holdings", "FILE", "What is held, as symbol and shares. Gives the orders.")
+    ] = None
+    cash: Annotated[float | None, _portfolio("--cash", "AMOUNT", "The cash beside the holdings.", "0")] = None
+    horizon: Annotated[
+        str | None, _portfolio("--horizon", "H", "Which of the model's horizons to trade.", "the shortest")
     ] = None
 
 

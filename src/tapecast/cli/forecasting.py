@@ -9,6 +9,7 @@ import typer
 
 from tapecast import progress
 from tapecast.cli import options
+from tapecast.cli.backtesting import Costs, Holdings, Ranking
 from tapecast.cli.groups import Without
 from tapecast.cli.reading import read_market
 from tapecast.outputs import check_folder, work_folder
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from tapecast.forecaster import Forecaster
-    from tapecast.market import Market
+    from tapecast.market.market import Array, Market
 
 ModelFolder = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A folder written by `tapecast train`.", show_default=False)
@@ -74,10 +75,13 @@ def predict(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a .parquet or .csv file.")] = None,
     device: options.Device = "auto",
     *,
+    ranking: Ranking,
+    account: Holdings,
+    costs: Costs,
     reading: Annotated[options.Reading, Without("every")],
     output: options.Output,
 ) -> None:
-    """Forecast from each symbol's very last row."""
+    """Rank the symbols by their latest forecasts, or give the orders that follow from them."""
     from tapecast.forecaster import Forecaster
     from tapecast.market.tables import check_table, write_table
 
@@ -87,24 +91,23 @@ def predict(
     spec = forecaster.fitted.spec
     market = read_market(data, reading, spec.reading_clock)
     with progress.shown():
-        table = forecaster.predict(market, all=every_row)
+        table = forecaster.predict(
+            market, all=every_row, **ranking.keywords(), **account.keywords(), **costs.keywords()
+        )
     print_cautions(forecaster, market)
     if not every_row:
-        current = table.filter(table["timestamp"] == market.times[-1].item())["symbol"]
-        targets = compress(market.symbols, spec.is_target(market.symbols))
-        if behind := sorted(set(targets) - set(current)):
-            listed = ", ".join(behind[:8]) + (f" and {len(behind) - 8:,} more" if len(behind) > 8 else "")
-            note = f"No forecast at the data's last step for {listed}. Any shown is an earlier one."
-            typer.echo(note, err=True)
+        _print_left_out(market, spec.is_target(market.symbols))
     if out:
         write_table(table, out, overwrite=output.overwrite)
         typer.echo(
             json.dumps({"out": str(out), "rows": len(table)})
             if output.as_json
-            else f"Wrote {len(table):,} forecasts to {out}"
+            else f"Wrote {len(table):,} {'orders' if account.holdings else 'forecasts'} to {out}"
         )
     elif output.as_json:
         typer.echo(table.write_json())
+    elif account.holdings:
+        _print_orders(table)
     elif every_row and len(table) > _MOST_ROWS_SHOWN:
         _print_forecasts(table.tail(20), daily=spec.clock.daily)
         typer.echo(
@@ -119,21 +122,53 @@ def print_cautions(forecaster: "Forecaster", market: "Market") -> None:
         typer.echo(note, err=True)
 
 
+def _print_left_out(market: "Market", targets: "Array") -> None:
+    from tapecast.labels import forecastable
+
+    members = targets if market.members is None else targets & market.members[-1]
+    current = forecastable(market)[market.days == market.days[-1]].any(axis=0)
+    if ended := list(compress(market.symbols, members & ~current)):
+        listed = ", ".join(ended[:8]) + (f" and {len(ended) - 8:,} more" if len(ended) > 8 else "")
+        typer.echo(f"Left out, with no usable data on the last day, {market.days[-1]}: {listed}.", err=True)
+
+
 def _print_forecasts(table: "pl.DataFrame", *, daily: bool) -> None:
-    lines = [["Symbol", "As of", "Steps", "Forecast", "Interval", "Price"]]
-    for row in table.iter_rows(named=True):
-        when = row["timestamp"].date().isoformat() if daily else str(row["timestamp"]).removesuffix("000")
-        interval = f"{row['lower']:+.2%} to {row['upper']:+.2%}"
-        lines.append(
-            [
-                row["symbol"],
-                when,
-                str(row["horizon"]),
-                f"{row['forecast']:+.3%}",
-                interval,
-                f"{row['price']:.6g}",
-            ]
-        )
+    rows = [
+        {
+            "Symbol": row["symbol"],
+            "As of": str(row["timestamp"].date()) if daily else str(row["timestamp"]).removesuffix("000"),
+            "Steps": str(row["horizon"]),
+            **({"Rank": str(row["rank"])} if "rank" in row else {}),
+            **({"Tradable": f"{row['tradable']:+.3%}"} if "tradable" in row else {}),
+            "Forecast": f"{row['forecast']:+.3%}",
+            "Interval": f"{row['lower']:+.2%} to {row['upper']:+.2%}",
+            "Price": f"{row['price']:.6g}",
+        }
+        for row in table.iter_rows(named=True)
+    ]
+    _print_rows(rows)
+
+
+def _print_orders(table: "pl.DataFrame") -> None:
+    rows = [
+        {
+            "Symbol": row["symbol"],
+            "Action": row["action"],
+            "Shares": f"{row['shares']:,.10g}",
+            "Last close": f"{row['price']:.6g}",
+            "Forecast": "none" if row["forecast"] is None else f"{row['forecast']:+.3%}",
+            "Position": f"{row['position']:,.10g}",
+        }
+        for row in table.iter_rows(named=True)
+    ]
+    if rows:
+        _print_rows(rows)
+    else:
+        typer.echo("No orders: no switch is worth its cost, and the --cash given fills no free place.")
+
+
+def _print_rows(rows: list[dict[str, str]]) -> None:
+    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for symbol, *cells in lines:
         typer.echo("  ".join([symbol.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))

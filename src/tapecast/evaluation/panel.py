@@ -81,8 +81,3 @@ def shifted(values: Array, steps: int) -> Array:
     source = np.arange(len(values)) + steps
     inside = (source >= 0) & (source < len(values))
     return np.where(inside[:, None], values[source.clip(0, len(values) - 1)], np.nan)
-
-
-def traded_forecast(forecasts: Table) -> pl.Expr:
-    """The forecast from the first price that can be traded, where a model gave one."""
-    return pl.coalesce(name for name in ("tradable", "forecast") if name in forecasts.collect_schema())

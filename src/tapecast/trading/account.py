@@ -11,7 +11,7 @@ from tapecast.trading.portfolios import Orders, State
 from tapecast.trading.rules import Rules
 
 # A holding with no price for longer than this is taken to have ended. Only hindsight could tell sooner.
-ENDED_AFTER = np.timedelta64(14, "D")
+ENDED_AFTER = np.timedelta64(7, "D")
 
 
 class Fill(NamedTuple):
@@ -93,7 +93,7 @@ class Account:
         stuck, depth = 0, quotes.to_sell if orders.side > 0 else quotes.to_buy
         for column, parts in wanted.items():
             held = orders.side * self.shares[column]
-            asked = held * round(sum(parts), 12)
+            asked = min(max(held * round(sum(parts), 12), self._lots[column]), held)
             units = min(asked, depth[column] / quotes.price[column])
             if units < held:  # an odd lot can be sold only with the whole position
                 units = self._whole_lots(units, column)

@@ -16,6 +16,11 @@ FEWEST_FOR_PERSISTENCE = 20  # symbols
 MOST_PERSISTENCE = 0.98
 
 
+def traded_forecast(forecasts: pl.DataFrame | pl.LazyFrame) -> pl.Expr:
+    """The forecast from the first price that can be traded, where a model gave one."""
+    return pl.coalesce(name for name in ("tradable", "forecast") if name in forecasts.collect_schema())
+
+
 def normal_scores(values: Array) -> Array:
     """Each step's ranks as quantiles of the standard normal distribution."""
     count = np.count_nonzero(~np.isnan(values), axis=1, keepdims=True)

@@ -10,10 +10,11 @@ import polars as pl
 from tapecast.errors import InputError
 from tapecast.evaluation.backtest.execution import Execution
 from tapecast.evaluation.backtest.ledger import Ledger, fill_table
-from tapecast.evaluation.panel import NO_CHANGE, Panel, calendar, distinct, rows_of, traded_forecast
+from tapecast.evaluation.panel import NO_CHANGE, Panel, calendar, distinct, rows_of
 from tapecast.evaluation.run import Run
 from tapecast.market.market import Array
 from tapecast.trading.account import Fill
+from tapecast.trading.signals import traded_forecast
 
 
 class Traded(NamedTuple):

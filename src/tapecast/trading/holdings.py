@@ -1,0 +1,68 @@
+"""Read what is held: a table with a symbol and a number of shares in each row."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tapecast.errors import InputError
+from tapecast.market.exchanges import canonical_symbol
+from tapecast.market.market import Array
+from tapecast.market.readers.columns import key
+from tapecast.market.readers.files import find_files, open_file
+from tapecast.market.readers.frames import open_frame
+from tapecast.market.readers.numbers import parse_numbers
+from tapecast.market.readers.raw import Hints, Raw
+
+_SYMBOL = ("symbol", "ticker", "code", "instrument", "tscode", "stock", "证券代码", "股票代码", "代码")
+_SHARES = ("shares", "quantity", "qty", "position", "持仓数量", "证券数量", "股票余额", "数量")
+
+
+def held_shares(holdings: Any, symbols: tuple[str, ...]) -> Array:
+    """A number per symbol, from a file, a frame or a mapping. Symbols match in any spelling."""
+    columns = {canonical_symbol(symbol.upper()): column for column, symbol in enumerate(symbols)}
+    columns |= {symbol: column for column, symbol in enumerate(symbols)}
+    shares = np.zeros(len(symbols))
+    for name, count in (holdings if isinstance(holdings, Mapping) else _read(holdings)).items():
+        text = str(name).strip().strip("'=\"")
+        # A spreadsheet drops a code's leading zeros.
+        spellings = text, canonical_symbol(text.upper()), canonical_symbol(text.zfill(6))
+        column = next((columns[spelling] for spelling in spellings if spelling in columns), None)
+        if column is None:
+            raise InputError(
+                f"--holdings names {text!r}, which is not among the stocks that are forecast. "
+                "Add its prices to the data, or leave it out. Cash goes in --cash."
+            )
+        if not np.isfinite(count):
+            raise InputError(f"--holdings has {count} shares of {text!r}. Give a number.")
+        shares[column] += count
+    return shares
+
+
+def _read(source: Any) -> Mapping[str, float]:
+    if isinstance(source, str | Path):
+        hints = Hints(columns={name: name for name in _SYMBOL + _SHARES}, series=True)
+        tables = [raw for file in find_files([source]) for raw in open_file(file, hints)]
+    else:
+        tables = [open_frame(source)]
+    held: Counter[str] = Counter()
+    for raw in tables:
+        symbol, shares = (_column(raw, names) for names in (_SYMBOL, _SHARES))
+        symbols = raw.frame[symbol].cast(pl.String).str.strip_chars()
+        filled = (symbols != "").fill_null(False)
+        counts = parse_numbers(raw, {shares: pl.Float64}, filled)[shares]
+        if (missing := filled & counts.is_null()).any():
+            raise raw.fault(raw.frame[shares], missing, "is not a number of shares.")
+        for name, count in zip(symbols.filter(filled), counts.filter(filled), strict=True):
+            held[name] += count
+    return held
+
+
+def _column(raw: Raw, names: tuple[str, ...]) -> str:
+    found = {key(name): name for name in raw.frame.columns}
+    if not (column := next((found[name] for name in names if name in found), None)):
+        raise InputError(f"{raw.name} has no {names[0]!r} column. --holdings needs the header symbol,shares.")
+    return column
