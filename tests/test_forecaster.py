@@ -23,7 +23,7 @@ def test_a_target_that_lists_in_the_test_period_is_forecast():
 
 def test_a_new_listing_does_not_stop_the_other_stocks_own_models():
     model = Forecaster("ridge", settings={"pooling": "each"}).fit(listed_on(198))
-    assert model.predict(ROWS)["symbol"].to_list() == ["SIM1", "SIM2", "SIMX"]
+    assert sorted(model.predict(ROWS)["symbol"]) == ["SIM1", "SIM2", "SIMX"]
 
 
 @pytest.mark.parametrize("name", ["ridge", "lightgbm"])

@@ -112,9 +112,11 @@ def test_a_seed_and_a_saved_model_repeat_the_forecasts(name, kind, recipe, tmp_p
         Forecaster.load(tmp_path / "model").predict(recent, all=True), forecasts, check_exact=True
     )
     latest = forecasts.filter(pl.col("timestamp") == market.times[-1].item())
-    assert_frame_equal(model.predict(recent), latest, abs_tol=1e-6)
+    assert_frame_equal(model.predict(recent), latest, check_row_order=False, abs_tol=1e-6)
     if name not in ("no-change", "ridge"):
-        assert not np.array_equal(fitted(2).predict(recent)["forecast"], latest["forecast"])
+        assert not np.array_equal(
+            fitted(2).predict(recent).sort("symbol", "horizon")["forecast"], latest["forecast"]
+        )
 
 
 @cache

@@ -151,6 +151,8 @@ def test_groups_and_sizes_are_taken_out_of_the_forecasts():
     assert trades(backtest(run, groups="sector"), "symbol") == [("C",)]
     assert trades(backtest(with_settings(run, groups="Sector"), neutral="groups"), "symbol") == [("C",)]
     assert trades(backtest(run, neutral="size"), "symbol") == [("B",)]
+    table = pl.DataFrame({"symbol": list("abcd"), "industry": ["banks", "banks", "oil", "oil"]})
+    assert trades(backtest(run, groups="industry", join=table), "symbol") == [("C",)]
 
 
 def test_scores_trade_alike_in_any_unit():

@@ -70,6 +70,7 @@ def test_overwriting_replaces_the_model_and_nothing_else(folder):
 def test_models_of_earlier_releases_give_their_forecasts(model):
     forecaster, release = Forecaster.load(model), model.parents[1]
     forecasts = forecaster.predict(release / f"simulated-{forecaster.fitted.spec.kind}.parquet")
+    forecasts = forecasts.sort("symbol", "horizon")
     expected = pl.read_csv(release / "forecasts.csv").filter(folder=model.name)
     assert forecasts["symbol"].to_list() == expected["symbol"].to_list()
     for column in ("forecast", "upper"):

@@ -1,4 +1,3 @@
-
 import polars as pl
 import pytest
 from typer.testing import CliRunner
@@ -57,7 +56,7 @@ def test_the_list_is_ranked_and_leaves_out_stocks_whose_data_has_ended(model, tm
     table = model.predict(tmp_path / "bars.csv")
     assert "000003.SZ" not in table["symbol"]
     assert table.equals(table.sort("horizon", -pl.col("tradable")))
-    assert model.predict(tmp_path / "bars.csv", top=2).equals(table.filter(pl.col("rank") <= 2))
+    assert model.predict(tmp_path / "bars.csv", top=2).equals(table[[0, 1, 24, 25]])
 
     model.save(tmp_path / "model")
     (tmp_path / "held.csv").write_text(f"symbol,shares\n{table.filter(horizon=1)['symbol'][-1]},1050\n")

@@ -86,6 +86,12 @@ class Conditions(OptionGroup):
     join: Annotated[
         list[str] | None, _portfolio("--join", "FILE", "A table that holds such columns. May be repeated.")
     ] = None
+    lag: Annotated[
+        list[str] | None, _portfolio("--lag", "DURATION", "How long after its date a joined row was known.")
+    ] = None
+    expire: Annotated[
+        list[str] | None, _portfolio("--expire", "DURATION", "How long a joined value holds, or never.")
+    ] = None
     participation: Annotated[
         float | None,
         _portfolio(

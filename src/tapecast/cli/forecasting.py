@@ -126,10 +126,15 @@ def _print_left_out(market: "Market", targets: "Array") -> None:
     from tapecast.labels import forecastable
 
     members = targets if market.members is None else targets & market.members[-1]
-    current = forecastable(market)[market.days == market.days[-1]].any(axis=0)
-    if ended := list(compress(market.symbols, members & ~current)):
-        listed = ", ".join(ended[:8]) + (f" and {len(ended) - 8:,} more" if len(ended) > 8 else "")
-        typer.echo(f"Left out, with no usable data on the last day, {market.days[-1]}: {listed}.", err=True)
+    usable = forecastable(market)
+    current = usable[market.days == market.days[-1]].any(axis=0)
+    for marked, note in (
+        (~current, f"Left out, with no usable data on the last day, {market.days[-1]}"),
+        (current & ~usable[-1], "No forecast at the data's last step, so an earlier one stands for"),
+    ):
+        if names := list(compress(market.symbols, members & marked)):
+            more = f" and {len(names) - 8:,} more" if len(names) > 8 else ""
+            typer.echo(f"{note}: {', '.join(names[:8])}{more}.", err=True)
 
 
 def _print_forecasts(table: "pl.DataFrame", *, daily: bool) -> None:
@@ -138,7 +143,6 @@ def _print_forecasts(table: "pl.DataFrame", *, daily: bool) -> None:
             "Symbol": row["symbol"],
             "As of": str(row["timestamp"].date()) if daily else str(row["timestamp"]).removesuffix("000"),
             "Steps": str(row["horizon"]),
-            **({"Rank": str(row["rank"])} if "rank" in row else {}),
             **({"Tradable": f"{row['tradable']:+.3%}"} if "tradable" in row else {}),
             "Forecast": f"{row['forecast']:+.3%}",
             "Interval": f"{row['lower']:+.2%} to {row['upper']:+.2%}",

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from tapecast.errors import InputError
-from tapecast.market.exchanges import canonical_symbol
+from tapecast.market.by_symbol import match_symbols
 from tapecast.market.market import Array
 from tapecast.market.readers.columns import key
 from tapecast.market.readers.files import find_files, open_file
@@ -23,22 +23,19 @@ _SHARES = ("shares", "quantity", "qty", "position", "持仓数量", "证券数�
 
 def held_shares(holdings: Any, symbols: tuple[str, ...]) -> Array:
     """A number per symbol, from a file, a frame or a mapping. Symbols match in any spelling."""
-    columns = {canonical_symbol(symbol.upper()): column for column, symbol in enumerate(symbols)}
-    columns |= {symbol: column for column, symbol in enumerate(symbols)}
-    shares = np.zeros(len(symbols))
-    for name, count in (holdings if isinstance(holdings, Mapping) else _read(holdings)).items():
-        text = str(name).strip().strip("'=\"")
-        # A spreadsheet drops a code's leading zeros.
-        spellings = text, canonical_symbol(text.upper()), canonical_symbol(text.zfill(6))
-        column = next((columns[spelling] for spelling in spellings if spelling in columns), None)
-        if column is None:
+    counts = (
+        {str(name): n for name, n in holdings.items()} if isinstance(holdings, Mapping) else _read(holdings)
+    )
+    matches, shares = match_symbols(counts, symbols), np.zeros(len(symbols))
+    for text, count in counts.items():
+        if text not in matches:
             raise InputError(
                 f"--holdings names {text!r}, which is not among the stocks that are forecast. "
                 "Add its prices to the data, or leave it out. Cash goes in --cash."
             )
         if not np.isfinite(count):
             raise InputError(f"--holdings has {count} shares of {text!r}. Give a number.")
-        shares[column] += count
+        shares[symbols.index(matches[text])] += count
     return shares
 
 

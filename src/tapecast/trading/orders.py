@@ -19,10 +19,9 @@ from tapecast.trading.signals import lasting_gain, traded_forecast
 
 
 def ranked(forecasts: pl.DataFrame, top: int | None = None) -> pl.DataFrame:
-    """With a `rank` within each horizon, and in that order."""
-    rank = traded_forecast(forecasts).rank("ordinal", descending=True).over("horizon").cast(pl.Int32)
-    table = forecasts.with_columns(rank=rank).sort("horizon", "rank")
-    return table.filter(pl.col("rank") <= top) if top else table
+    """By horizon, and within each from the highest forecast that can be traded."""
+    table = forecasts.sort("horizon", -traded_forecast(forecasts), maintain_order=True)
+    return table.filter(pl.int_range(pl.len()).over("horizon") < top) if top else table
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ class BarOptions(NamedTuple):
     neutral: str | Sequence[str] | None
     groups: str | None
     join: Any
+    lag: Any
+    expire: Any
     participation: float | None
 
     @property
@@ -49,7 +51,9 @@ def trade_bars(scope: Scope, rules: list[Rules], capital: float, options: BarOpt
 
     portfolio_for(stocks)  # refuses a wrong --replace before any work
     tape, fees = Tape(scope.run, scope.panel, rules, options.participation), Fees(rules, scope.days)
-    exposures = Exposures.of(scope, options.neutral, options.groups, options.join)
+    neutral = [options.neutral] if isinstance(options.neutral, str) else options.neutral or []
+    joining = {"join": options.join, "lag": options.lag, "expire": options.expire}
+    exposures = Exposures.of(scope, neutral, options.groups, joining)
     traded = {}
     for model in scope.models:
         forecast = np.where(tape.members, scope.forecast(model, scope.panel), np.nan)

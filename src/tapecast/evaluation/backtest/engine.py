@@ -48,6 +48,8 @@ def backtest(
     neutral: str | Sequence[str] | None = None,
     groups: str | None = None,
     join: Any = None,
+    lag: Any = None,
+    expire: Any = None,
     participation: float | None = None,
     commission_bp: float | None = None,
     slippage_bp: float | None = None,
@@ -77,7 +79,7 @@ def backtest(
         capital = BAR_CAPITAL if bars else BOOK_STAKE * len(own_rules)
     if not 0 < capital < math.inf:
         raise InputError(f"--capital must be a positive amount, not {capital:g}.")
-    options = BarOptions(top, portfolio, replace, neutral, groups, join, participation)
+    options = BarOptions(top, portfolio, replace, neutral, groups, join, lag, expire, participation)
     if bars:
         _refuse({"latency": latency, "maker-bp": maker_bp}, "order books, and this run is of bars")
         outcome = trade_bars(scope, own_rules, capital, options)

@@ -1,13 +1,16 @@
 """The columns that `--neutral` and `--groups` take out of the forecasts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from tapecast.errors import InputError
 from tapecast.evaluation.backtest.scope import Scope
+from tapecast.evaluation.quotes import quoted_bars
 from tapecast.market.market import Array
+from tapecast.market.readers.columns import key
+from tapecast.market.reading import joined
 
 GROUPS = "groups"  # in --neutral, stands for the column of --groups
 _NO_EXPOSURES = ("timestamp", "symbol", "day", "stretch", "suspect", "in_universe")
@@ -22,25 +25,32 @@ class Exposures(NamedTuple):
 
     @classmethod
     def of(
-        cls, scope: Scope, neutral: str | Sequence[str] | None, groups: str | None, join: Any
+        cls, scope: Scope, names: Sequence[str], groups: str | None, joining: Mapping[str, Any]
     ) -> "Exposures":
-        asked = [neutral] if isinstance(neutral, str) else list(neutral or [])
-        asked, groups = asked + [GROUPS] * bool(groups), groups or scope.run.settings["groups"]
+        """`joining` has `join`, `lag` and `expire`, as `read` takes them."""
+        asked, groups = [*names, *[GROUPS] * bool(groups)], groups or scope.run.settings["groups"]
         if GROUPS in asked and not groups:
             raise InputError("--neutral groups needs --groups COLUMN, which says what the groups are.")
-        if join is not None and not asked:
-            raise InputError("--join gives columns to --groups or --neutral, and neither names one.")
+        asked = list(dict.fromkeys(groups if groups and name == GROUPS else name for name in asked))
         quotes = scope.run.quote_source.lazy()
+        if joining["join"] is not None:
+            if not asked:
+                raise InputError("--join gives columns to --groups or --neutral, and neither names one.")
+            lacking = [name for name in asked if key(name) not in map(key, quotes.collect_schema())]
+            market = joined(
+                quoted_bars(quotes, scope.run.settings["step_ms"]), features=[], carry=lacking, **joining
+            )
+            added = market.to_polars().select("timestamp", "symbol", *market.extras).lazy()
+            quotes = quotes.join(added, on=["timestamp", "symbol"], how="left")
         schema = quotes.collect_schema()
-        known = {name.lower(): name for name in schema if name not in _NO_EXPOSURES}
+        known = {key(name): name for name in schema if name not in _NO_EXPOSURES}
         found = cls([], [], [])
-        for name in dict.fromkeys((groups or name if name == GROUPS else name).lower() for name in asked):
-            if name not in known:
+        for name in asked:
+            if not (column := known.get(key(name))):
                 raise InputError(
                     f"The run has no column {name!r}. It has {', '.join(known.values())}. --join adds more."
                 )
-            column = known[name]
-            labels = name == (groups or "").lower() or not schema[column].is_numeric()
+            labels = name == groups or not schema[column].is_numeric()
             values = pl.col(column).cast(pl.String).rank("dense") if labels else pl.col(column)
             (array,) = scope.panel.arrays(quotes.with_columns(values), column)
             (found.groups if labels else found.sizes).append(array)
