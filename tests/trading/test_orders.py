@@ -70,6 +70,15 @@ def test_the_list_is_ranked_and_leaves_out_stocks_whose_data_has_ended(model, tm
     assert purchase[2].endswith("00")
 
 
+def test_holdings_beyond_top_are_sold_from_the_worst(model):
+    best = model.predict(MARKET, top=5).filter(horizon=1)["symbol"].to_list()
+    orders = model.predict(MARKET, top=3, holdings=dict.fromkeys(best, 1000))
+    assert orders.select("symbol", "action", "position").rows() == [
+        (best[4], "sell", 0),
+        (best[3], "sell", 0),
+    ]
+
+
 def test_a_stock_whose_lot_costs_more_than_a_position_is_passed_over(model):
     price = dict(zip(MARKET.symbols, MARKET.price[-1], strict=True))
     cash = 99 * price[model.predict(MARKET, top=1)["symbol"][0]]

@@ -15,6 +15,7 @@ from tapecast.trading.rules import Rules
 LONG, SHORT = 1, -1
 # With fewer, the day that a backtest starts shows in its result. More would pay more minimum commissions.
 PARTS_A_STEP = 8
+MOST_INVESTED = 1.1  # of the account, on one side. Short positions grow as the account shrinks
 
 
 class State(NamedTuple):
@@ -91,16 +92,20 @@ class Portfolio(ABC):
             sold = bottom[parts[bottom] > 0]
             return _orders(side, [*exits, *sold], best[: max(len(sold) + places, 0)], parts, 1.0)
 
-        affordable = round((1 - held[~leaving].sum()) / self.stake)
-        free = affordable if self.parts > 1 else min(affordable, places)
+        worst, invested = np.repeat(ranked[::-1], parts[ranked[::-1]]), held[~leaving].sum()
+        surplus = max(round((invested - MOST_INVESTED) / self.stake), -places if self.parts == 1 else 0, 0)
+        exits, worst = np.append(exits, worst[:surplus]), worst[surplus:]
+        affordable = round((1 - invested) / self.stake) + surplus
+        free = affordable if self.parts > 1 else min(affordable, places + surplus)
         due = self._parts_due(state)
         best = np.repeat(best, np.minimum(math.ceil(due / self.top), self.parts - parts[best]))[:due]
-        worst, rest = np.repeat(ranked[::-1], parts[ranked[::-1]]), best[max(free, 0) :]
+        rest = best[max(free, 0) :]
         new, old = rest[: len(worst)], worst[: len(rest)]
         pays = score[new] - score[old] > (state.cost[new] + state.cost[old]) / 2
         sold = old[np.logical_and.accumulate(pays)]
         # A position that filled only in part is completed while it is among the best.
-        thin = [one for one in ranked[: self.top] if 0 < held[one] < self.stake / 2 and one not in sold]
+        thin = [one for one in ranked[: self.top] if 0 < held[one] < self.stake / 2]
+        thin = [one for one in thin if one not in sold and one not in exits]
         bought = [*best[: max(free + len(sold), 0)], *thin[: affordable - free]]
         return _orders(side, [*exits, *sold], bought, parts, self.stake)
 
