@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,7 @@ from tapecast.errors import InputError
 from tapecast.market.by_symbol import match_symbols
 from tapecast.market.market import Array
 from tapecast.market.readers.columns import key
-from tapecast.market.readers.files import find_files, open_file
-from tapecast.market.readers.frames import open_frame
+from tapecast.market.readers.keyed import tables_in
 from tapecast.market.readers.numbers import parse_numbers
 from tapecast.market.readers.raw import Hints, Raw
 
@@ -40,13 +38,8 @@ def held_shares(holdings: Any, symbols: tuple[str, ...]) -> Array:
 
 
 def _read(source: Any) -> Mapping[str, float]:
-    if isinstance(source, str | Path):
-        hints = Hints(columns={name: name for name in _SYMBOL + _SHARES}, series=True)
-        tables = [raw for file in find_files([source]) for raw in open_file(file, hints)]
-    else:
-        tables = [open_frame(source)]
     held: Counter[str] = Counter()
-    for raw in tables:
+    for raw in tables_in(source, Hints()):
         symbol, shares = (_column(raw, names) for names in (_SYMBOL, _SHARES))
         symbols = raw.frame[symbol].cast(pl.String).str.strip_chars()
         filled = (symbols != "").fill_null(False)

@@ -41,7 +41,9 @@ class Exposures(NamedTuple):
                 quoted_bars(quotes, scope.run.settings["step_ms"]), features=[], carry=lacking, **joining
             )
             added = market.to_polars().select("timestamp", "symbol", *market.extras).lazy()
-            quotes = quotes.join(added, on=["timestamp", "symbol"], how="left")
+            quotes = quotes.cast({"timestamp": pl.Datetime("ms")}).join(
+                added, on=["timestamp", "symbol"], how="left"
+            )
         schema = quotes.collect_schema()
         known = {key(name): name for name in schema if name not in _NO_EXPOSURES}
         found = cls([], [], [])
