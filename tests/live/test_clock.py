@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tapecast import InputError, read
 from tapecast.live.clock import LiveClock
-from tapecast.live.rows import parse_row, parse_time
+from tapecast.live.rows import microseconds, parse_moment, parse_row
 from tapecast.market.clock import clock_of
 from tapecast.market.market import DAY_MS
 
@@ -150,4 +150,4 @@ def test_within_a_step_the_later_stamp_wins_in_any_order():
     ],
 )
 def test_spellings_of_one_time(spelling):
-    assert parse_time(spelling) == 1706693403_500_000
+    assert microseconds(parse_moment(spelling)) == 1706693403_500_000

@@ -15,10 +15,10 @@ from tapecast.errors import InputError
 from tapecast.experiments.folds import Day, folds
 from tapecast.forecaster import Forecaster
 from tapecast.labels import forecastable
-from tapecast.market.extras.joins import Change
+from tapecast.market.extras.attach import Change
 from tapecast.market.market import Market
 from tapecast.market.notes import Notes
-from tapecast.market.reading import Request
+from tapecast.market.reading import Request, reading_options
 from tapecast.models.registry import DEFAULT_MODEL, settings_class
 
 # Given a market and the first time to forecast, returns `symbol, timestamp, forecast` and perhaps `horizon`.
@@ -87,12 +87,13 @@ def audit(
         raise InputError(f"--cuts must be from 1 to {MAX_CUTS}, not {cuts}.")
     if seed < 0:
         raise InputError(f"--seed cannot be negative, as {seed} is.")
+    reading = {**(reading or {}), **reading_options(options)}
     if isinstance(data, Market):
         data, reading = (
             data.to_polars(),
-            {"features": data.features, "carry": [*data.extras], **(reading or {})},
+            {"features": data.features, "carry": tuple(data.extras), **reading},
         )
-    request = Request(data, **(reading or {}))
+    request = Request(data, **reading)
     rows, files = request.rows(request.tables()), request.notes.files
 
     def market_of(change: Change | None = None) -> Market:

@@ -74,9 +74,9 @@ class LiveClock:
         self.step = self.before[0]
 
     def add(self, row: Row) -> None:
+        """The row has been `moved` by `times`."""
         if row.carried and row.symbol in self.state.columns:
             return  # The state carries books forward itself, and knows when to stop.
-        row = self.times.moved(row)
         if not self._admit([row]):
             return
         # Held after every holiday, a lone symbol's bar would get its forecast a day late.
@@ -90,7 +90,6 @@ class LiveClock:
 
     def add_step(self, rows: list[Row]) -> None:
         """The rows of a whole step: all of them, or none."""
-        rows = [self.times.moved(row) for row in rows]
         if len({row.step for row in rows}) > 1:
             raise InputError("--stamps or --timezone puts these symbols on different steps. Push them apart.")
         if self._admit(rows):

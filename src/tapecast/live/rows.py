@@ -96,10 +96,6 @@ def parse_symbol(value: Any) -> str:
     return symbol
 
 
-def parse_time(value: Any) -> int:
-    return microseconds(parse_moment(value))
-
-
 def parse_moment(value: Any, name: str = "timestamp") -> datetime:
     """An epoch is in UTC."""
     try:

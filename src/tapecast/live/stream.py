@@ -13,10 +13,18 @@ from numpy.typing import ArrayLike
 from tapecast.errors import InputError
 from tapecast.features.books import LEVELS
 from tapecast.live.clock import LiveClock
-from tapecast.live.rows import Row, parse_row, parse_symbol, parse_time
+from tapecast.live.extras import LiveExtras
+from tapecast.live.rows import Row, parse_moment, parse_row, parse_symbol
+from tapecast.market.by_symbol import PerSymbol
+from tapecast.market.extras.joins import Joins
 from tapecast.market.market import LEVEL_FIELDS, Market
+from tapecast.market.readers.raw import Hints
+from tapecast.market.timing import Timing
 from tapecast.pipeline.model import FittedModel
 from tapecast.pipeline.predictor import Predictor, first_step_needed
+
+# Those of `read`'s options that apply to live rows too.
+ROW_OPTIONS = ("stamps", "timezone", "join", "lag", "expire", "universe", "date_format")
 
 
 class Forecast(TypedDict):
@@ -39,6 +47,7 @@ class Stream:
     history: earlier data, so that forecasts begin with the first live step.
     expect: all the symbols of the feed. A step is then complete once each has a row stamped at its time.
     engine: `onnx`, `torch`, or `auto` for whichever measures faster.
+    The others are as for `tapecast.read`, and apply to the live rows.
 
     `on_stray` is called with a message when a row that was taken is dropped because its time proved wrong,
     and `on_note` with what else the user should know, such as a split that was found.
@@ -51,6 +60,13 @@ class Stream:
         *,
         expect: Iterable[str] = (),
         engine: str = "auto",
+        stamps: PerSymbol = None,
+        timezone: PerSymbol = None,
+        join: Any = None,
+        lag: PerSymbol = None,
+        expire: PerSymbol = None,
+        universe: Any = None,
+        date_format: str | None = None,
     ) -> None:
         if engine not in ("auto", "onnx", "torch"):
             raise InputError(f"There is no engine {engine!r}. Choose auto, onnx or torch.")
@@ -63,7 +79,11 @@ class Stream:
         self.on_stray: Callable[[str], None] = warnings.warn
         self.on_note: Callable[[str], None] = warnings.warn
         spec = fitted.spec
-        self._clock = LiveClock(spec.kind, spec.clock, expected, lambda message: self.on_stray(message))
+        timing = Timing(stamps, timezone)
+        self._clock = LiveClock(spec.kind, spec.clock, expected, lambda text: self.on_stray(text), timing)
+        tables, hints = Joins(join, lag, expire), Hints(date_format=date_format)
+        self._extras = LiveExtras(fitted.state.encodings, timing, universe, tables, hints)
+        self._extras.begin(spec, history, expected)
         self._clock.state.trained_depth = min(spec.depth, LEVELS)
         stocks = len(expected or (history or spec).symbols)
         self.engine: str | None = None  # stays so for a model that is not a network
@@ -82,7 +102,9 @@ class Stream:
 
         A bad or late row raises `InputError` and changes nothing.
         """
-        self._clock.add(self._parsed(row))
+        parsed, values = self._parsed(row), self._extras.parse(row)
+        self._clock.add(parsed)
+        self._extras.record(parsed, values)
         return self._forecasts()
 
     def push_step(self, timestamp: Any, symbols: Sequence[str], **fields: ArrayLike) -> list[Forecast]:
@@ -92,32 +114,36 @@ class Stream:
         bad, none is taken.
         """
         columns = _columns(fields, len(symbols))
-        rows = []
+        rows, extras = [], []
         for symbol, *values in zip(symbols, *columns.values(), strict=True):
             named = dict(zip(columns, values, strict=True), timestamp=timestamp, symbol=symbol)
             try:
                 rows.append(self._parsed(named))
+                extras.append(self._extras.parse(named))
             except InputError as error:
                 raise InputError(f"{symbol}: {error}") from None
         if not rows or len({row.symbol for row in rows}) < len(rows):
             raise InputError("A step takes at least one symbol, and each only once.")
         self._clock.add_step(rows)
+        for row, own in zip(rows, extras, strict=True):
+            self._extras.record(row, own)
         return self._forecasts()
 
     def complete(self, until: Any = None) -> list[Forecast]:
         """Declare that every row up to this time, or by default of every step so far, has been sent."""
-        self._clock.complete(math.inf if until is None else parse_time(until) // 1000)
+        times = self._clock.times
+        self._clock.complete(math.inf if until is None else times.time_of(parse_moment(until)) // 1000)
         return self._forecasts()
 
     def _parsed(self, row: Mapping[str, Any]) -> Row:
         spec = self.fitted.spec
-        return parse_row(row, spec.kind, spec.clock, needs_sizes=spec.sized)
+        return self._clock.times.moved(parse_row(row, spec.kind, spec.clock, needs_sizes=spec.sized))
 
     def _forecasts(self) -> list[Forecast]:
         records: list[Forecast] = []
         spec = self.fitted.spec
         while self._clock.completed:
-            step = self._clock.completed.popleft()
+            step = self._extras.attach(self._clock.completed.popleft(), self._clock.times.zones)
             found = self._predictor.advance(step)
             columns = {name: values[0].ravel().tolist() for name, values in found.items()}
             quoted = zip(step.symbols, (step.price[0] / step.price_scale).tolist(), strict=True)

@@ -20,15 +20,15 @@ class LiveTimes:
     def __init__(self, kind: Kind, clock: Clock, told: Timing) -> None:
         told.check_kind(kind)
         self._kind, self._clock, self._told = kind, clock, told
-        self._zones = Zones()
+        self.zones = Zones()
         self._last_ms: int | None = None  # the instant of the latest row
-        self._next = self._zones, self._last_ms
+        self._next = self.zones, self._last_ms
         self._latest: dict[str, datetime] = {}  # in UTC, of the symbols that `--timezone` places
 
     def resume(self, history: Market) -> None:
-        self._zones = history.zones
-        if self._zones.offsets:
-            self._last_ms = int(history.times[-1].astype(np.int64)) - self._zones.offsets[-1][1] * MINUTE_MS
+        self.zones = history.zones
+        if self.zones.offsets:
+            self._last_ms = int(history.times[-1].astype(np.int64)) - self.zones.offsets[-1][1] * MINUTE_MS
 
     def moved(self, row: Row) -> Row:
         time = self.time_of(row.written, row.symbol)
@@ -41,7 +41,7 @@ class LiveTimes:
     def time_of(self, moment: datetime, symbol: str = "") -> int:
         """Microseconds since 1970."""
         zone = self._told.timezone.get(symbol) if self._told.timezone else None
-        self._next = self._zones, self._last_ms
+        self._next = self.zones, self._last_ms
         if self._clock.daily:
             return microseconds(self._on_local_date(moment, symbol, zone))
         if zone:
@@ -50,19 +50,19 @@ class LiveTimes:
         if (offset := moment.utcoffset()) is not None:
             minutes = offset // _MINUTE
             instant_ms = time // 1000 - minutes * MINUTE_MS
-            self._next = followed(self._zones, instant_ms, minutes, self._last_ms), instant_ms
+            self._next = followed(self.zones, instant_ms, minutes, self._last_ms), instant_ms
             time += (self._next[0].offsets[-1][1] - minutes) * MINUTE_MS * 1000
         if self._told.stamps and self._told.stamps.get(symbol) == "start":
             time += self._clock.step_ms * 1000
         return time
 
     def accept(self) -> None:
-        self._zones, self._last_ms = self._next
+        self.zones, self._last_ms = self._next
 
     def _on_local_date(self, moment: datetime, symbol: str, zone: str | None) -> datetime:
         if moment.utcoffset() != timedelta(0):
             return moment
-        if not (zone := zone or self._zones.symbols.get(symbol) or zone_of(symbol)):
+        if not (zone := zone or self.zones.symbols.get(symbol) or zone_of(symbol)):
             return moment
         local = moment.astimezone(tzinfo_of(zone)) + _HOUR * (zone[0] == "+")  # an offset may be winter's
         return max(moment.replace(tzinfo=None), local.replace(tzinfo=None))

@@ -1,6 +1,7 @@
 """The one way from files or frames to a `Market`."""
 
 import datetime
+import inspect
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -15,8 +16,7 @@ from tapecast.market.books import book_market
 from tapecast.market.by_symbol import PerSymbol
 from tapecast.market.clock import clock_of
 from tapecast.market.durations import parse_duration
-from tapecast.market.extras.attach import Extras, Names
-from tapecast.market.extras.joins import Change
+from tapecast.market.extras.attach import Change, Extras, Names
 from tapecast.market.halts import without_halts
 from tapecast.market.market import Clock, Kind, Market
 from tapecast.market.notes import Notes
@@ -130,7 +130,7 @@ class Request:
         prices, taken = self.extras.split(raw)
         earlier, self.notes.columns = self.notes.columns, {}
         kind, rows = canonical_rows(prices, self._hints, self.notes)
-        used = {*self.notes.columns.values(), "halted"}
+        used = set(self.notes.columns.values())
         self.notes.columns = earlier | self.notes.columns | earlier
         unused = (name for name in prices.frame.columns if name not in used and not is_index(name))
         self.extras.unused |= dict.fromkeys(unused)
@@ -167,6 +167,21 @@ class Request:
             "unused_columns": list(self.extras.unused),
             "stamped_at_start": sorted(self.timing.moved),
         }
+
+
+def as_market(data: Any, **reading: Any) -> Market:
+    """As `read`, but a `Market` is taken as it is, with any joined tables and universe added."""
+    if not isinstance(data, Market):
+        return read(data, **reading)
+    options = {name: value for name, value in reading.items() if value is not None and name != "clock"}
+    if late := sorted(options.keys() - {*inspect.signature(Extras).parameters, "timezone"}):
+        raise InputError(f"The data is a Market already, so {late[0]!r} comes too late. Give it to read.")
+    return joined(data, **options) if options else data
+
+
+def reading_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Take `read`'s keywords out of these."""
+    return {name: options.pop(name) for name in inspect.signature(read).parameters if name in options}
 
 
 def joined(market: Market, *, timezone: PerSymbol = None, **options: Any) -> Market:

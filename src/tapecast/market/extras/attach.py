@@ -1,6 +1,6 @@
 """What `--features`, `--join` and `--universe` ask for, put on a market."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,24 +9,23 @@ import polars as pl
 
 from tapecast.errors import InputError
 from tapecast.market.as_of import latest_rows
-from tapecast.market.by_symbol import BySymbol, PerSymbol
-from tapecast.market.durations import format_duration, parse_duration
-from tapecast.market.extras.joins import Change, Join
-from tapecast.market.extras.tables import Keyed, is_reserved, name_of, read_keyed
+from tapecast.market.by_symbol import PerSymbol
+from tapecast.market.extras.joins import JoinedColumn, Joins
+from tapecast.market.extras.tables import is_reserved
 from tapecast.market.extras.universe import Universe
-from tapecast.market.extras.values import find_column, typed
+from tapecast.market.extras.values import as_numbers, find_column, labels_of, typed
 from tapecast.market.limits import check_size
 from tapecast.market.market import Market
 from tapecast.market.notes import Notes
-from tapecast.market.readers.columns import key
 from tapecast.market.readers.raw import Hints, Raw
 from tapecast.market.timing import Timing
 
 MAX_EXTRAS = 500
-MAX_CATEGORIES = 256
 MEMBERSHIP = "in_universe"  # a converted table's column
 
 Names = str | Sequence[str] | None
+# Returns rows changed, given each one's `timestamp`, the time from which it is known.
+Change = Callable[[pl.DataFrame], pl.DataFrame]
 
 
 class Extras:
@@ -43,27 +42,15 @@ class Extras:
     ) -> None:
         self._features = None if features is None else _names(features)
         self._wanted = list(dict.fromkeys([*(self._features or []), *_names(carry)]))
-        if reserved := [name for name in self._wanted if is_reserved(name)]:
-            raise InputError(
-                f"{reserved[0]!r} is a column that tapecast reads itself. Name only further ones."
-            )
-        sources = [] if join is None else join if isinstance(join, list | tuple) else [join]
-        self._sources = (
-            list(join.items()) if isinstance(join, Mapping) else [(name_of(s), s) for s in sources]
-        )
-        self._lags = BySymbol("--lag", lag, _duration, key)
-        self._expiries = BySymbol("--expire", expire, _duration, key)
-        if (self._lags or self._expiries) and not self._sources:
-            raise InputError("--lag and --expire describe the tables of --join. Give one, or leave them out.")
-        self._universe_source = universe
-        self._own: dict[str, set[str]] = {}  # the data's own columns, each with its labels if text
+        if reserved := next(filter(is_reserved, self._wanted), None):
+            raise InputError(f"{reserved!r} is a column that tapecast reads itself. Name only further ones.")
+        self._joins, self._universe_source = Joins(join, lag, expire), universe
+        self._own: dict[str, set[str]] = {}  # the data's own columns, each with its labels if it is text
         self._kinds: dict[str, pl.DataType] = {}
-        self._joins: dict[str, tuple[Join, str]] | None = None  # by our name, with the table's name for it
-        self._expiry_ms: dict[str, int | None] = {}
-        self._categories: dict[str, tuple[str, ...]] = {}
+        self._joined: dict[str, JoinedColumn] | None = None
         self._universe: Universe | None = None
-        self.unused: dict[str, None] = {}  # the names of columns that nothing reads, in order
         self._met: set[str] = set()  # the columns that have had a value
+        self.unused: dict[str, None] = {}  # the names of columns that nothing reads, in order
 
     def split(self, raw: Raw) -> tuple[Raw, dict[str, str]]:
         """The table without the wanted columns, which must not pass for prices, and its names for them."""
@@ -87,120 +74,69 @@ class Extras:
 
     def prepare(self, market: Market, hints: Hints, timing: Timing, notes: Notes) -> None:
         """Read the joined tables and the universe, once the market's symbols and clock are known."""
-        if self._joins is not None:
+        if self._joined is not None:
             return
-        self._joins = {}
-        wanted = None if self._features is None else self._wanted
-        tables = [
-            (name, read_keyed(name, source, hints, market.symbols, wanted)) for name, source in self._sources
-        ]
-        known = [name for name, table in tables for name in (name, *_columns(table))]
-        self._lags.check(known)
-        self._expiries.check(known)
-        any_by_period = any(table.by_period for _, table in tables)
-        for name, table in tables:
-            self.unused |= dict.fromkeys(table.unused)
-            if _columns(table):
-                lag_ms = self._lag_ms(name, table, any_by_period)
-                self._add(name, Join(table, market, timing, lag_ms))
-                notes.tell(_described(table, lag_ms))
-        names = [*market.extras, *self._own.keys() - {MEMBERSHIP}, *self._joins]
-        if missing := [name for name in self._wanted if name not in names]:
+        self._joined = self._joins.open(market, hints, timing, self._wanted, only=self._features is not None)
+        self.unused |= dict.fromkeys(self._joins.unused)
+        notes.adjustments += self._joins.told
+        if twice := next((name for name in self._joined if name in self._own), None):
+            raise InputError(f"Both the data and {self._joined[twice].table} have {twice!r}. Rename one.")
+        names = {*market.extras, *self._own, *self._joined} - {MEMBERSHIP}
+        if missing := ", ".join(repr(name) for name in self._wanted if name not in names):
             others = f" Their further columns are {', '.join(list(self.unused)[:24])}." * bool(self.unused)
-            raise InputError(
-                f"No column {', '.join(map(repr, missing))} is in the data or a table of --join.{others}"
-            )
+            raise InputError(f"No column {missing} is in the data or a table of --join.{others}")
         if len(names) > MAX_EXTRAS:
             raise InputError(
-                f"There are {len(names):,} columns, and the limit is {MAX_EXTRAS}. Choose with --features."
+                f"The limit is {MAX_EXTRAS} columns, not {len(names):,}. Choose with --features."
             )
-        for name, labels in self._own.items():
-            if labels:
-                self._categories[name] = _labels(name, labels)
         if self._universe_source is not None:
             self._universe = Universe(self._universe_source, hints, market.symbols)
             if self._universe.unpriced:
                 notes.tell(f"{self._universe.unpriced:,} symbols of the universe are not in the data.")
 
-    def _lag_ms(self, name: str, table: Keyed, any_by_period: bool) -> int:
-        """A bare `--lag` is for the tables that need one or, if none does, for all."""
-        lags = [self._lags.named(one) for one in (name, *_columns(table))]
-        lag = max(filter(None, lags), key=int, default=None)
-        if lag is None and (table.by_period or not any_by_period):
-            lag = self._lags.named("")
-        if lag is None and table.by_period:
-            raise InputError(
-                f"{table.name} is dated by period ({table.dates!r}), and its values were not known on those "
-                "dates. Add a column publication_date, or say how much later they were, as in --lag 90d."
-            )
-        return int(lag or 0)
-
-    def _add(self, table: str, join: Join) -> None:
-        assert self._joins is not None
-        for theirs in join.columns:
-            name = find_column(self._wanted, theirs) or theirs
-            if name in self._own or name in self._joins:
-                raise InputError(
-                    f"{join.name} has a column {theirs!r}, as has the data or another table. Rename one."
-                )
-            self._joins[name] = join, f"+{theirs}"
-            expiry = self._expiries.named(theirs) or self._expiries.get(table)
-            self._expiry_ms[name] = None if expiry is None else int(expiry)
-            if (values := join.rows[f"+{theirs}"]).dtype == pl.String:
-                self._categories[name] = _labels(name, values.drop_nulls().unique())
-
     def attach(self, market: Market, rows: pl.DataFrame, change: Change | None = None) -> Market:
-        """`rows` are those that the market was made from. `change` is applied to the dated joined tables."""
-        joins, extras, members = self._joins or {}, {}, market.members
-        check_size(len(market), len(market.symbols), len(self._own) + len(joins))
+        """`rows` are those that the market was made from. `change` is applied to the joined tables."""
+        joined, extras, members = self._joined or {}, {}, market.members
+        check_size(len(market), len(market.symbols), len(self._own) + len(joined))
+        labels = {name: labels_of(name, found) for name, found in self._own.items()}
         if self._own:
             times = rows["timestamp"].dt.truncate("1d") if market.clock.daily else rows["timestamp"]
             latest = latest_rows(market, times, rows["symbol"])
             for name in self._own:
                 values = rows.get_column(f"+{name}", default=pl.repeat(None, len(rows), eager=True))
-                extras[name] = np.append(self._numbers(name, values).to_numpy(), np.nan)[latest]
-        changed: dict[Join, pl.DataFrame] = {}
-        for name, (join, column) in joins.items():
-            if join not in changed:
-                changed[join] = change(join.rows) if change and "timestamp" in join.rows else join.rows
-            table = changed[join].select(*join.keys, value=self._numbers(name, changed[join][column]))
-            extras[name] = join.values(
-                market, table, self._expiry_ms[name], expires=name not in self._categories
-            )
+                extras[name] = np.append(as_numbers(values, labels[name]), np.nan)[latest]
+        for name, column in joined.items():
+            extras[name] = (replace(column, rows=change(column.rows)) if change else column).values(market)
+            labels[name] = column.labels
         if MEMBERSHIP in extras:
             members = extras.pop(MEMBERSHIP) == 1
         if self._universe:
             members = self._universe.members(market)
         if members is not None and (members & market.present).any():
             self._met.add(MEMBERSHIP)
-        for name, values in extras.items():
-            values[~market.present] = np.nan
-            if not np.isnan(values).all():
+        for name, array in extras.items():
+            array[~market.present] = np.nan
+            if not np.isnan(array).all():
                 self._met.add(name)
-        features = dict.fromkeys([*market.features, *joins]) if self._features is None else self._features
+        features = dict.fromkeys([*market.features, *joined]) if self._features is None else self._features
         return replace(
             market,
             extras={**market.extras, **extras},
-            categories={**market.categories, **self._categories},
+            categories={name: found for name, found in {**market.categories, **labels}.items() if found},
             features=tuple(features),
             members=members,
         )
 
-    def _numbers(self, name: str, values: pl.Series) -> pl.Series:
-        if name in self._categories:
-            values = values.cast(pl.String).cast(pl.Enum(self._categories[name])).to_physical()
-        return values.cast(pl.Float64)
-
     def finish(self) -> None:
         """Refuse a table or a universe that has nothing to say about the data."""
-        joins = self._joins or {}
-        for join in dict.fromkeys(join for join, _ in joins.values()):
-            if not any(name in self._met for name, (owner, _) in joins.items() if owner is join):
-                dates = join.rows.get_column("timestamp", default=pl.Series(dtype=pl.Datetime)).dt.date()
-                span = f" They are known from {dates.min()!s} to {dates.max()!s}." * bool(len(dates))
-                raise InputError(
-                    f"No value of {join.name} holds at any step of the data.{span} Check its dates."
-                )
+        joined = self._joined or {}
+        met = {column.table for name, column in joined.items() if name in self._met}
+        if unmet := next((column for column in joined.values() if column.table not in met), None):
+            dates = unmet.rows["timestamp"].dt.date()
+            raise InputError(
+                f"No value of {unmet.table} holds at any step of the data. They are known from "
+                f"{dates.min()!s} to {dates.max()!s}. Check its dates, or pass a longer --expire."
+            )
         if self._universe and MEMBERSHIP not in self._met:
             raise InputError(
                 f"The universe is empty: no member in {self._universe.name} has a row in the data while "
@@ -209,34 +145,8 @@ class Extras:
 
 
 def _names(given: Names) -> list[str]:
+    """Text may hold several names with commas, but a tuple holds a market's or a model's own."""
+    if isinstance(given, tuple):
+        return list(given)
     texts = [given] if isinstance(given, str) else given or []
     return list(dict.fromkeys(name.strip() for text in texts for name in text.split(",") if name.strip()))
-
-
-def _duration(text: str) -> str:
-    """In milliseconds."""
-    if text.lower() == "never":
-        return str(10**15)
-    return "0" if text.rstrip("dhms") == "0" else str(parse_duration(text))
-
-
-def _columns(table: Keyed) -> list[str]:
-    return [name[1:] for name in table.rows.columns if name.startswith("+")]
-
-
-def _labels(name: str, labels: Iterable[str]) -> tuple[str, ...]:
-    if len(found := tuple(sorted(labels))) > MAX_CATEGORIES:
-        raise InputError(
-            f"{name!r} holds text with {len(found):,} different values, such as {found[0][:40]!r}, and the "
-            f"limit is {MAX_CATEGORIES} categories. Group them, or choose other columns with --features."
-        )
-    return found
-
-
-def _described(table: Keyed, lag_ms: int) -> str:
-    names = _columns(table)
-    listed = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
-    if table.dates is None:
-        return f"Joined {listed} from {table.name}, which has no dates, as if known all along."
-    lag = f" plus {format_duration(lag_ms)}" if lag_ms else ""
-    return f"Joined {listed} from {table.name}, as known at its {table.dates!r}{lag}."

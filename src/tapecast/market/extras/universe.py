@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from tapecast.errors import InputError
-from tapecast.market.extras.tables import key_columns, open_tables, symbols_in, times_in
+from tapecast.market.extras.keys import symbols_in, times_in
 from tapecast.market.market import Array, Market
-from tapecast.market.readers.columns import is_headerless, key, named_keys
+from tapecast.market.readers.columns import key, named_keys
+from tapecast.market.readers.keyed import tables_in
 from tapecast.market.readers.raw import Hints, Raw
 
 _START = re.compile(r"(start|begin|from|in|entry|added|joined)(date|datetime|dt|time)?|dateadded|纳入日期")
@@ -26,7 +27,7 @@ class Universe:
     def __init__(self, source: Any, hints: Hints, symbols: Collection[str]) -> None:
         if isinstance(source, list | tuple | set):
             source = pl.DataFrame({"symbol": list(source)})
-        raws = list(open_tables(source, hints))
+        raws = tables_in(source, Hints())
         self.name = raws[0].name
         spells = pl.concat([_spells(raw, hints, symbols) for raw in raws])
         self.unpriced = spells.filter(pl.col("symbol").is_null())["written"].n_unique()
@@ -56,11 +57,10 @@ class Universe:
 
 def _spells(raw: Raw, hints: Hints, symbols: Collection[str]) -> pl.DataFrame:
     """From spells, from the whole list on each of some dates, or from a bare list."""
-    names = raw.frame.columns
+    names, usual = raw.frame.columns, named_keys(raw.name, raw.frame.columns, {})
     start, end = (
         next((name for name in names if form.fullmatch(key(name))), None) for form in (_START, _END)
     )
-    usual = named_keys(raw.name, names, {}) if start or is_headerless(names) else key_columns(raw)
     symbol = usual.get("symbol") or next((name for name in names if key(name) == "concode"), None)
     if names in (["1"], ["1", "2", "3"]):  # Qlib's instruments file has no header
         symbol, start, end = [*names, None, None][:3]

@@ -1,5 +1,8 @@
 """A column of the user's, as numbers or as the labels of categories."""
 
+import re
+from collections.abc import Iterable
+
 import polars as pl
 
 from tapecast.errors import InputError
@@ -7,8 +10,9 @@ from tapecast.market.readers.columns import key
 from tapecast.market.readers.numbers import parse_numbers
 from tapecast.market.readers.raw import Raw
 
-_EMPTY = r"(?i)^(|\.|-+|—|#?n/?a|nan|null|none|<na>|\\n|[+-]?inf(inity)?|#div/0!)$"
-_FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "是": 1.0, "否": 0.0}
+MAX_CATEGORIES = 256
+EMPTY = re.compile(r"(?i)^(|\.|-+|—|#?n/?a|nan|null|none|<na>|\\n|[+-]?inf(inity)?|#div/0!)$")
+FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "是": 1.0, "否": 0.0}
 _NUMBER = r"^\W{0,3}\d[\d.,\s'’]*([eE][+-]?\d+|[KMBT万亿])?\W?$"
 _CODE = r"^0\d+$"
 
@@ -27,10 +31,10 @@ def typed(raw: Raw, name: str, is_data: pl.Series | None = None) -> pl.Series:
     if values.dtype not in (pl.String, pl.Categorical, pl.Enum):
         raise InputError(f"{raw.name}: column {name!r} holds {values.dtype}. Give numbers, flags or text.")
     text = values.cast(pl.String).str.strip_chars().str.strip_prefix("'")
-    empty = text.str.contains(_EMPTY).fill_null(False)
+    empty = text.str.contains(EMPTY.pattern).fill_null(False)
     text = text.set(empty if is_data is None else empty | ~is_data, None)
-    if (flags := text.str.to_lowercase()).drop_nulls().is_in(list(_FLAGS)).all():
-        return flags.replace_strict(_FLAGS, default=None, return_dtype=pl.Float64)
+    if (flags := text.str.to_lowercase()).drop_nulls().is_in(list(FLAGS)).all():
+        return flags.replace_strict(FLAGS, default=None, return_dtype=pl.Float64)
     if 2 * text.str.contains(_NUMBER).sum() <= text.count() or _are_codes(text.drop_nulls()):
         return text
     cells = Raw(raw.name, text.str.strip_suffix("%").to_frame(), raw.first_row)
@@ -40,6 +44,20 @@ def typed(raw: Raw, name: str, is_data: pl.Series | None = None) -> pl.Series:
 
 def _are_codes(text: pl.Series) -> bool:
     return bool(text.str.contains(_CODE).any() and text.str.contains(r"^\d+$").all())
+
+
+def labels_of(name: str, labels: Iterable[str]) -> tuple[str, ...]:
+    if len(found := tuple(sorted(labels))) > MAX_CATEGORIES:
+        raise InputError(
+            f"{name!r} holds text with {len(found):,} different values, such as {found[0][:40]!r}, and the "
+            f"limit is {MAX_CATEGORIES} categories. Group them, or choose other columns with --features."
+        )
+    return found
+
+
+def as_numbers(values: pl.Series, labels: tuple[str, ...]) -> pl.Series:
+    """With each category as its position among the labels."""
+    return (values.cast(pl.String).cast(pl.Enum(labels)).to_physical() if labels else values).cast(pl.Float64)
 
 
 def stacked(tables: list[pl.DataFrame], source: str) -> pl.DataFrame:

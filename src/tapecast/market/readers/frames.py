@@ -14,13 +14,16 @@ NAME = "the frame"
 def open_frame(frame: Any) -> Raw:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return Raw(NAME, frame.lazy().collect(), first_row=0)
+    if hasattr(frame, "to_frame") and hasattr(frame, "iloc") and frame.ndim == 1:
+        frame = frame.to_frame("value" if frame.name is None else frame.name)
     if not hasattr(frame, "iloc") or not hasattr(frame, "columns"):
         raise InputError(f"Cannot read a {type(frame).__name__}. Pass paths, or a Polars or pandas frame.")
     columns = {str(name): values for name, values in frame.items()}
     if len(columns) < len(frame.columns):
         raise InputError("The frame has two columns of one name. Drop or rename one.")
     for level, name in enumerate(frame.index.names):
-        columns.setdefault(str(name or "index"), frame.index.get_level_values(level).to_series())
+        unnamed = "index" if frame.index.nlevels == 1 else f"level_{level}"
+        columns.setdefault(str(name or unnamed), frame.index.get_level_values(level).to_series())
     ordered = sorted(columns, key=lambda name: name != "index")
     return Raw(NAME, pl.DataFrame({name: _from_pandas(columns[name]) for name in ordered}), first_row=0)
 
