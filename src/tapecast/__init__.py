@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tapecast.experiments.audit import audit
     from tapecast.experiments.evaluate import evaluate
     from tapecast.experiments.study import study
+    from tapecast.experiments.tune import tune
     from tapecast.forecaster import Forecaster
     from tapecast.market import Market, read
     from tapecast.market.simulator import simulate_bars, simulate_books
@@ -33,6 +34,7 @@ __all__ = [
     "simulate_bars",
     "simulate_books",
     "study",
+    "tune",
     "write_report",
 ]
 
@@ -49,6 +51,7 @@ _HOMES = {
     "simulate_bars": "market.simulator",
     "simulate_books": "market.simulator",
     "study": "experiments.study",
+    "tune": "experiments.tune",
     "write_report": "report",
 }
 

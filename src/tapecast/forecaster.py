@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from tapecast import progress
+from tapecast import parallel, progress
 from tapecast.errors import InputError
 from tapecast.features.books import LEVELS
 from tapecast.labels import (
@@ -125,16 +125,17 @@ class Forecaster:
             universe=market.members is not None,
         )
 
-    def fit(self, data: Any, *, explain: bool = False, **reading: Any) -> Self:
+    def fit(self, data: Any, *, explain: bool = False, jobs: int | None = None, **reading: Any) -> Self:
         """Learn from all of a `Market`, or of anything that `tapecast.read` takes, with its options.
 
         With `explain`, `importance` then says how much each group of inputs matters on held-out days.
+        Members are fitted on all cores, or on `jobs` of them.
         """
         market = as_market(data, **reading)
         spec = self.check(market)
         if spec.symbols != market.symbols:
             market = market.select(spec.symbols)
-        with spec.fixed_threads():
+        with spec.fixed_threads(), parallel.cores(jobs):
             self._fitted, self.importance = fit(spec, market, self.device, explain=explain)
         return self
 

@@ -34,4 +34,4 @@ class Fragile(nn.Linear):
         return super().forward(x[:, -1])
 
 
-FRAGILE = Model("fragile", "A linear network", {"bars": FragileSettings}, WindowEstimator, Fragile)
+FRAGILE = Model("fragile", {"bars": FragileSettings}, WindowEstimator, Fragile)

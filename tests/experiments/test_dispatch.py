@@ -7,11 +7,14 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from sklearn.ensemble import ExtraTreesRegressor
 
-from tapecast import InputError, evaluate, simulate_bars
+from tapecast import Forecaster, InputError, evaluate, parallel, simulate_bars
 from tapecast.models.registry import MODELS
+from tapecast.models.scikit import regressor_model
 from tests.experiments.own_models import FRAGILE, Fragile
 
 MARKET = simulate_bars(stocks=3, days=150).market
@@ -120,3 +123,28 @@ def test_a_missing_dask_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(InputError, match=r'pip install "dask\[distributed\]"'):
         evaluate(MARKET, "ridge", cluster="127.0.0.1:1")
+
+
+def test_members_fitted_by_a_worker_give_the_same_forecasts(monkeypatch):
+    monkeypatch.setitem(MODELS, "forest", regressor_model("forest", ExtraTreesRegressor(3, max_depth=3)))
+    models = {"crossflow": {"steps": 3}, "lightgbm": {"rounds": 5}, "ridge": {}, "forest": {}}
+
+    def forecasts():
+        fitted = (Forecaster(name, settings=models[name] | {"members": 2}).fit(MARKET) for name in models)
+        return pl.concat(model.predict(MARKET, all=True) for model in fitted)
+
+    expected = forecasts()
+    monkeypatch.setattr("tapecast.parallel.batch.Batch.run_here", None)
+    with parallel.cores(2, apart=True):
+        assert_frame_equal(forecasts(), expected, check_exact=True)
+
+
+def test_a_regressor_resumes_until_its_parameters_change(monkeypatch, tmp_path):
+    def kept_jobs(depth):
+        monkeypatch.setitem(
+            MODELS, "forest", regressor_model("forest", ExtraTreesRegressor(3, max_depth=depth))
+        )
+        evaluate(MARKET, "forest", settings={"members": 1}, explain=False, resume=tmp_path)
+        return len(list(tmp_path.glob("jobs/*")))
+
+    assert [kept_jobs(depth) for depth in (2, 2, 3)] == [1, 1, 2]

@@ -17,6 +17,7 @@ from tapecast.cli import (
     reading,
     streaming,
     studying,
+    tuning,
 )
 from tapecast.cli.groups import expanded
 from tapecast.errors import InputError, explained
@@ -29,6 +30,7 @@ for _command in (
     reading.inspect,
     reading.convert,
     evaluating.evaluate,
+    tuning.tune,
     forecasting.train,
     forecasting.predict,
     streaming.stream,

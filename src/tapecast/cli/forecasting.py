@@ -32,6 +32,7 @@ def train(
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to write.", show_default=False)],
     model: Annotated[str, typer.Option(metavar="NAME", help="One of `tapecast models`.")] = "crossflow",
     train_days: options.TrainDays = None,
+    jobs: options.Jobs = None,
     *,
     training: options.Training,
     reading: options.Reading,
@@ -49,7 +50,7 @@ def train(
     chosen["settings"] = share_out([name], market.kind, chosen["settings"])[name]
     forecaster = Forecaster(name, **chosen)
     with work_folder(out), progress.shown():  # its lock keeps a second command out
-        spec = forecaster.fit(market).fitted.spec
+        spec = forecaster.fit(market, jobs=jobs).fitted.spec
         forecaster.save(out, overwrite=output.overwrite)
     if output.as_json:
         summary = {

@@ -15,13 +15,20 @@ def models(
     as_json: options.Json = False,
 ) -> None:
     """List the models and the data that each takes, or one model's settings."""
-    from tapecast.models.registry import KIND_NAMES, MODELS, find
+    from tapecast.models.registry import KIND_NAMES, MODELS, find, listing
 
+    console, listed = styled_console(), listing()
+    if not (name or as_json):
+        table = Table("Model", "Data", "What it is", box=None, pad_edge=False)
+        for one, (kinds, summary) in listed.items():
+            table.add_row(one, ", ".join(KIND_NAMES[kind] for kind in kinds), summary)
+        console.print(table, "\n`tapecast models NAME` shows a model's settings.")
+        return
     chosen = [find(name.lower())[0]] if name else list(MODELS.values())
     described: dict[str, Any] = {
         model.name: {
             "data": list(model.settings),
-            "summary": model.summary,
+            "summary": listed[model.name][1],
             "settings": {kind: schema().model_dump(mode="json") for kind, schema in model.settings.items()},
             "paper": dict(model.paper),
             "variants": dict(model.variants),
@@ -30,13 +37,6 @@ def models(
     }
     if as_json:
         typer.echo(json.dumps(described, indent=2))
-        return
-    console = styled_console()
-    if not name:
-        table = Table("Model", "Data", "What it is", box=None, pad_edge=False)
-        for model in chosen:
-            table.add_row(model.name, ", ".join(KIND_NAMES[kind] for kind in model.settings), model.summary)
-        console.print(table, "\n`tapecast models NAME` shows a model's settings.")
         return
     model, defaults = chosen[0], described[chosen[0].name]["settings"]
     recipes = {KIND_NAMES[kind].capitalize(): values for kind, values in defaults.items()}
@@ -48,8 +48,14 @@ def models(
         described_in = [getattr(parent, "model_fields", {}).get(key) for parent in schema.mro()]
         meaning = next((field.description for field in described_in if field and field.description), "")
         table.add_row(key, *(_typed(values.get(key, "")) for values in recipes.values()), meaning)
-    console.print(f"{model.name}: {model.summary}\n")
+    console.print(f"{model.name}: {listed[model.name][1]}\n")
     console.print(table if table.row_count else "It has no settings.")
+    if space := schema.search_space:
+        ranges = (
+            f"{key}={('..' if isinstance(one, tuple) else ',').join(map(_typed, one))}"
+            for key, one in space.items()
+        )
+        console.print("\n`tapecast tune` searches:", *ranges)
     if model.variants:
         console.print("\nVariants:", ", ".join(f"{model.name}/{variant}" for variant in model.variants))
 

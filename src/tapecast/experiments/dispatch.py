@@ -93,7 +93,8 @@ def _outcomes(
     if cluster and todo:
         yield from completed_on(cluster, run, market, todo, work / MARKETS)
     else:
-        yield from parallel.completed(partial(run, market), todo, "Evaluating")
+        costs = [model.estimator.cost for model in models]
+        yield from parallel.completed(partial(run, market), todo, "Evaluating", costs)
 
 
 def _run(models: Mapping[str, Model], market: Source, placed: tuple[Path, Job]) -> None:

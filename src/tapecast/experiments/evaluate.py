@@ -46,6 +46,7 @@ def evaluate(
     seed: int = 0,
     seeds: int = 1,
     fewest_seeds: Mapping[str, int] | None = None,
+    explain: bool = True,
     device: str = "auto",
     jobs: int | None = None,
     cluster: str | None = None,
@@ -56,9 +57,9 @@ def evaluate(
     `data` is a `Market`, or anything that `tapecast.read` takes. The test days are by default the last 30%.
     `refit_every` walks forward, fitting afresh after that many test days. A key of `settings` goes to every
     model that has it, or as `model.key` to one. `fewest_seeds` gives the models that it names more seeds than
-    the rest. `Forecaster` describes the other options.
+    the rest. `explain=False` skips measuring what the inputs add. `Forecaster` describes the other options.
 
-    Fits run here, in `jobs` processes, or on the Dask scheduler at `cluster`. `resume` is a folder that keeps
+    Fits run on all cores, in `jobs` processes, or on Dask's scheduler at `cluster`. A `resume` folder keeps
     each finished fit, for any later call with the same data, settings and code. A fit that fails is listed
     in `Run.failures`, unless all do, which is an error. If `data` is a `StoredMarket`, the run's tables stay
     in its folder too.
@@ -80,7 +81,7 @@ def evaluate(
     options: dict[str, dict[str, Any]] = {name: {**shared, "settings": changes[name]} for name in names}
     plans = {name: Forecaster(name, seed=seed, **options[name]).check(sample) for name in names}
     # What the user's own inputs add shows only beside the same model without them.
-    twins = {name: f"{name}/{NO_FEATURES}" for name in names if plans[name].features}
+    twins = {name: f"{name}/{NO_FEATURES}" for name in names if explain and plans[name].features}
     repeats = _seeds_of(names, seed, seeds, fewest_seeds or {})
     for name, twin in twins.items():
         options[twin], repeats[twin] = options[name], repeats[name]
@@ -95,7 +96,11 @@ def evaluate(
             "Widen the test period."
         )
 
-    todo = [job for name in names for job in _jobs(market, plans[name], options[name], splits, repeats[name])]
+    todo = [
+        job
+        for name in names
+        for job in _jobs(market, plans[name], options[name], splits, repeats[name], explain)
+    ]
     data_digest = fingerprint(market)
     resolved = run_settings(
         market,
@@ -151,7 +156,7 @@ def _has_outcomes(market: Source, plan: ModelSpec, train: int, first: int, stop:
 
 
 def _jobs(
-    market: Source, spec: ModelSpec, options: dict[str, Any], splits: list[Fold], seeds: range
+    market: Source, spec: ModelSpec, options: dict[str, Any], splits: list[Fold], seeds: range, explain: bool
 ) -> Iterator[Job]:
     stocks: list[list[str] | list[None]] = [[None] for _ in splits]
     if spec.settings.shared.pooling == "each":
@@ -161,6 +166,8 @@ def _jobs(
     for repeat, seed in enumerate(seeds if spec.model.seeded else seeds[:1]):
         label, chosen = f"{spec.name}#{repeat + 1}" if repeat else spec.name, options | {"seed": seed}
         for number, fold in enumerate(splits):
-            explain = not repeat and fold == splits[-1]
+            last = not repeat and fold == splits[-1]
             for stock in stocks[number]:
-                yield Job(label, spec.name, chosen, number, fold, stock, alone and bool(stock), explain)
+                yield Job(
+                    label, spec.name, chosen, number, fold, stock, alone and bool(stock), explain and last
+                )

@@ -12,7 +12,6 @@ from tapecast.models.settings import Settings
 @dataclass(frozen=True)
 class Model:
     name: str
-    summary: str
     settings: Mapping[Kind, type[Settings]]  # for each kind of data that it takes
     estimator: type[Estimator]
     prototype: Any = None  # what the estimator makes members from: a network's class, or a regressor

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import lightgbm
 from pydantic import Field
@@ -10,11 +10,19 @@ from pydantic import Field
 from tapecast.errors import InputError
 from tapecast.market.market import Array
 from tapecast.models.base import Model
-from tapecast.models.settings import Count, LibrarySettings, Members, Share
+from tapecast.models.settings import Count, LibrarySettings, Members, SearchSpace, Share
 from tapecast.models.tabular import Sample, TabularEstimator
 
 
 class LightGBMSettings(LibrarySettings):
+    search_space: ClassVar[SearchSpace] = {
+        "learning_rate": (0.01, 0.15),
+        "leaves": (4, 128),
+        "leaf_share": (5e-4, 0.05),
+        "feature_fraction": (0.1, 1.0),
+        "lambda_l2": (1.0, 10_000.0),
+    }
+
     members: Members = 3
     rounds: Count = 400
     """The most trees. Boosting stops early when the held-out days stop gaining."""
@@ -27,6 +35,8 @@ class LightGBMSettings(LibrarySettings):
 
 
 class LightGBM(TabularEstimator):
+    cost = 10
+
     @classmethod
     def library_parameters(cls, prototype: Any) -> Collection[str]:
         return _main_names()
@@ -83,7 +93,6 @@ def _main_names() -> dict[str, str]:
 
 MODEL = Model(
     "lightgbm",
-    "Boosted trees, pooled, on the same features",
     {"book": LightGBMSettings, "bars": LightGBMSettings},
     LightGBM,
     baseline=True,

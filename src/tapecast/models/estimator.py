@@ -63,6 +63,7 @@ class Estimator:
     """An ensemble, with a member for each split of the training days. Class attributes say what it can do."""
 
     learns: ClassVar[bool] = True
+    cost: ClassVar[float] = 1  # the rough time of a fit beside ridge's, for scheduling and the progress bar
     windowed: ClassVar[bool] = False  # it reads the last `window` steps at once
     cross_sectional: ClassVar[bool] = False  # it reads all stocks at once
     saved_as: ClassVar[str | None] = None  # its key in `registry.UNREGISTERED`, if it loads unregistered
@@ -80,7 +81,7 @@ class Estimator:
     @classmethod
     def fixed_threads(cls, count: int) -> AbstractContextManager[Any]:
         """Sums depend on how they are split, so a fixed count makes results the same on any machine."""
-        return threadpool_limits(count, "blas")
+        return threadpool_limits(count)
 
     @classmethod
     def history(cls, settings: Any, kind: Kind) -> int:

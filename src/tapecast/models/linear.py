@@ -2,20 +2,22 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tapecast.features.schema import Schema
 from tapecast.market.market import Array
 from tapecast.models.base import Model
-from tapecast.models.settings import FitSettings, Members, Rate, Share
+from tapecast.models.settings import FitSettings, Members, Rate, SearchSpace, Share
 from tapecast.models.tabular import Sample, TabularEstimator
 
 _ROWS_AT_ONCE = 20_000
 
 
 class RidgeSettings(FitSettings):
+    search_space: ClassVar[SearchSpace] = {"penalty": (1e-4, 10.0)}
+
     members: Members = 5
     validation: Share = 0.2
     penalty: Rate = 0.05
@@ -78,7 +80,6 @@ def linear_design(schema: Schema) -> Callable[[Array], Array]:
 
 MODEL = Model(
     "ridge",
-    "Ridge regression, pooled, on own and other stocks' features",
     {"book": RidgeSettings, "bars": RidgeSettings},
     Ridge,
     seeded=False,

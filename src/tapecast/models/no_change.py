@@ -31,7 +31,6 @@ class NoChange(Estimator):
 
 MODEL = Model(
     "no-change",
-    "The price stays where it is",
     {"book": Settings, "bars": Settings},
     NoChange,
     seeded=False,

@@ -6,7 +6,7 @@ from collections import UserDict
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -15,21 +15,44 @@ from tapecast.market.market import Kind
 from tapecast.models.base import Model
 from tapecast.models.settings import Settings
 
-# Each model's module, which names it `MODEL`. It is imported on first use, since PyTorch is slow to load.
+
+class Shipped(NamedTuple):
+    """Enough to list a model. Its module, which names it `MODEL`, waits, since PyTorch is slow to load."""
+
+    module: str
+    kinds: tuple[Kind, ...]
+    summary: str
+
+
+_BOOKS: tuple[Kind, ...] = ("book",)
+_BARS: tuple[Kind, ...] = ("bars",)
+_BOTH = _BOOKS + _BARS
 _SHIPPED = {
-    "no-change": "no_change",
-    "ridge": "linear",
-    "lightgbm": "boosting",
-    "crossflow": "torch.networks.crossflow",
-    "fdg-trans": "torch.networks.fdg_trans",
-    "deeplob": "torch.networks.deeplob",
-    "mhf": "torch.networks.mhf",
-    "deepatt": "torch.networks.deepatt",
-    "tlob": "torch.networks.tlob",
-    "agkn": "torch.networks.agkn",
-    "kervolution": "torch.networks.kervolution",
-    "a-bilstm": "torch.networks.a_bilstm",
-    "lstnet": "torch.networks.lstnet",
+    "no-change": Shipped("no_change", _BOTH, "The price stays where it is"),
+    "ridge": Shipped("linear", _BOTH, "Ridge regression, pooled, on own and other stocks' features"),
+    "lightgbm": Shipped("boosting", _BOTH, "Boosted trees, pooled, on the same features"),
+    "crossflow": Shipped(
+        "torch.networks.crossflow", _BOTH, "A recurrent encoder for every stock, joined by a learned graph"
+    ),
+    "fdg-trans": Shipped("torch.networks.fdg_trans", _BOOKS, "CEEMDAN, LSTM, GRU and a transformer layer"),
+    "deeplob": Shipped(
+        "torch.networks.deeplob", _BOOKS, "Convolutions over the ladder, an inception module and an LSTM"
+    ),
+    "mhf": Shipped(
+        "torch.networks.mhf", _BOOKS, "DeepLOB, then an attentive decoder that takes one step per horizon"
+    ),
+    "deepatt": Shipped("torch.networks.deepatt", _BOOKS, "Five convolutions along time and an LSTM"),
+    "tlob": Shipped("torch.networks.tlob", _BOOKS, "Attention over time and over features in turn"),
+    "agkn": Shipped(
+        "torch.networks.agkn", _BARS, "Kernel layers, a learned stock graph and an attentive BiLSTM"
+    ),
+    "kervolution": Shipped(
+        "torch.networks.kervolution", _BARS, "Gaussian and polynomial kervolutions, then dense layers"
+    ),
+    "a-bilstm": Shipped("torch.networks.a_bilstm", _BARS, "A two-layer BiLSTM, pooled by attention"),
+    "lstnet": Shipped(
+        "torch.networks.lstnet", _BARS, "A convolution, a GRU, a skipping GRU and a linear autoregression"
+    ),
 }
 DEFAULT_MODEL = "crossflow"
 KIND_NAMES = {"book": "order books", "bars": "bars"}
@@ -39,7 +62,7 @@ NO_FEATURES = "no-features"  # a variant of every model that can read a user's c
 class _Registry(UserDict[str, Any]):
     def __getitem__(self, name: str) -> Model:
         entry = self.data[name]
-        return import_module(f"tapecast.models.{entry}").MODEL if isinstance(entry, str) else entry
+        return import_module(f"tapecast.models.{entry.module}").MODEL if isinstance(entry, Shipped) else entry
 
 
 MODELS = _Registry(_SHIPPED)
@@ -71,6 +94,14 @@ def register(name: str, model: Any, settings: type[Settings] | None = None) -> N
         MODELS[name] = import_module("tapecast.models.scikit").regressor_model(name, model)
 
 
+def listing() -> dict[str, tuple[tuple[Kind, ...], str]]:
+    """The data that each model takes, and what it is."""
+    return {
+        name: (one.kinds, one.summary) if isinstance(one, Shipped) else (tuple(one.settings), "Your own")
+        for name, one in MODELS.data.items()
+    }
+
+
 def find(name: str) -> tuple[Model, Mapping[str, Any]]:
     """The model behind a name such as `agkn` or `agkn/no-kernel`, and what its variant changes."""
     base, slash, variant = name.removesuffix(f"/{NO_FEATURES}").partition("/")
@@ -86,7 +117,7 @@ def find(name: str) -> tuple[Model, Mapping[str, Any]]:
 def settings_class(name: str, kind: Kind) -> type[Settings]:
     model, _ = find(name)
     if kind not in model.settings:
-        fitting = ", ".join(other.name for other in MODELS.values() if kind in other.settings)
+        fitting = ", ".join(other for other, (kinds, _) in listing().items() if kind in kinds)
         raise InputError(
             f"{model.name} takes {KIND_NAMES[next(iter(model.settings))]}, and this data holds "
             f"{KIND_NAMES[kind]}. For {KIND_NAMES[kind]}, choose from {fitting}."

@@ -25,6 +25,7 @@ class ScikitSettings(LibrarySettings):
 
 class ScikitRegressor(TabularEstimator):
     saved_as = "scikit"
+    cost = 10
 
     @classmethod
     def library_parameters(cls, prototype: Any) -> Collection[str]:
@@ -77,10 +78,8 @@ class ScikitRegressor(TabularEstimator):
 
 def regressor_model(name: str, regressor: Any = None) -> Model:
     """With no regressor, the model can only be loaded."""
-    summary = "A scikit-learn regressor" if regressor is None else f"Your own {type(regressor).__name__}"
     return Model(
         name,
-        summary,
         {"book": ScikitSettings, "bars": ScikitSettings},
         ScikitRegressor,
         None if regressor is None else clone(regressor),

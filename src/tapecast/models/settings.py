@@ -1,6 +1,7 @@
 """Settings that models share. Each model's own class adds to one of these, and may change the defaults."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -23,10 +24,12 @@ Rate = Annotated[float, Field(gt=0)]
 Penalty = Annotated[float, Field(ge=0)]
 Horizons = Annotated[tuple[Count, ...], BeforeValidator(_listed), Field(max_length=16)]
 Loss = Literal["mse", "mae", "rmse", "huber"]
+SearchSpace = Mapping[str, tuple[float, float] | list[Any]]  # each setting's `(low, high)`, or its choices
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+    search_space: ClassVar[SearchSpace] = {}  # what `tune` varies
 
     @property
     def shared(self) -> "FitSettings":
@@ -88,6 +91,13 @@ class LibrarySettings(FitSettings):
 
 class NetworkSettings(FitSettings):
     """What every network has."""
+
+    search_space: ClassVar[SearchSpace] = {
+        "learning_rate": (5e-4, 0.03),
+        "weight_decay": (0.01, 1.0),
+        "epochs": (1.0, 20.0),
+        "steps": (200, 2000),
+    }
 
     window: Window = 130
     """Steps that the network reads at once."""

@@ -24,6 +24,7 @@ class Task:
     share: float  # of the batch's work
     meter: progress.Meter
     future: Future[Any] = field(default_factory=Future)
+    reply: bytes | None = None  # a worker's result, pickled
     kills: int = 0
 
 

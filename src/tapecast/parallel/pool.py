@@ -67,6 +67,8 @@ def completed(
         batch = Batch(function, items, costs or [1] * len(items), meter)
         with closing(batch):
             for task in (_pool.get() or _Pool(1)).run(batch):
+                if task.reply is not None:  # on this thread, whose limit on OpenMP threads holds
+                    task.future.set_result(pickle.loads(task.reply))
                 task.meter.advance()
                 yield task.number, task.future
 
@@ -168,7 +170,7 @@ class _Pool:
         self._busy.add(rank)
         try:
             call = worker.submit(_run_in_worker, function, task.item, report, jobs, memory)
-            task.future.set_result(pickle.loads(self._await(call, rank, follow)))
+            task.reply = self._await(call, rank, follow)
         finally:
             self._busy.discard(rank)
         batch.finished.put(task)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapecast import progress
+from tapecast import parallel, progress
 from tapecast.features.cross_section import is_cross_section
 from tapecast.features.featurizer import Featurizer
 from tapecast.features.inputs import Inputs
@@ -84,7 +84,7 @@ def fit(
     transform = transform_for(featurizer, ranked=ranked)
 
     estimators, calibrations, first = {}, {}, None
-    for symbol, group in progress.track(list(train_symbols.items()), f"Fitting {spec.name}, stocks"):
+    for symbol, group in progress.track(list(train_symbols.items()), f"Fitting {spec.name}"):
         estimator = estimators[symbol] = spec.estimator(featurizer.schema, device)
         if estimator.learns:
             encoded = _encoded(spec, market, inputs, transform, group)
@@ -153,10 +153,12 @@ def _fit_members(
     # A block must outlast the labels' reach to hold an outcome.
     least = min(2.5 * max(label.reach for label in spec.labels) / training.scored.any(1).sum(), 0.45)
     blocks = held_out_blocks(market, training.scored, settings.members, max(settings.validation, least))
-    return [
-        fit_member(estimator, training, block, number, explain=explain and not number)
-        for number, block in enumerate(progress.track(blocks, f"Fitting {spec.name}, members"))
-    ]
+
+    def fit_one(number: int) -> MemberFit:
+        with spec.fixed_threads():  # for a worker's sake
+            return fit_member(estimator, training, blocks[number], number, explain=explain and not number)
+
+    return parallel.results(fit_one, range(len(blocks)), f"Fitting {spec.name}")
 
 
 def _encoded(spec: ModelSpec, market: Market, inputs: Inputs, transform: Transform, group: Array) -> Array:

@@ -125,7 +125,9 @@ def _restored(document: dict[str, Any], arrays: dict[str, Any], device: str) -> 
     scaler = Scaler(spec.symbols, **part("scaler/")) if part("scaler/") else None
     schema = document["state"]["schema"] or format_1_schema(spec.featurizer((), scaler))
     state = _STATE.validate_python(document["state"] | {"schema": schema})
-    estimators = {symbol: spec.estimator(state.schema, device) for symbol in state.calibrations}
-    for place, estimator in enumerate(estimators.values()):
-        estimator.restore(part(f"{place}/"))
+    # On macOS, LightGBM and PyTorch each bring an OpenMP, and crash once both have started threads.
+    with spec.model.estimator.fixed_threads(1):
+        estimators = {symbol: spec.estimator(state.schema, device) for symbol in state.calibrations}
+        for place, estimator in enumerate(estimators.values()):
+            estimator.restore(part(f"{place}/"))
     return FittedModel(spec, state, estimators, scaler)

@@ -24,6 +24,7 @@ from tapecast.models.torch.trainer import Batch, Examples, train
 class NetworkEstimator(Estimator):
     """The prototype is `(settings, shape) -> nn.Module`."""
 
+    cost = 30
     layout: ClassVar[str]  # its name in exported files
     input_axes: ClassVar[Axes]
     output_axes: ClassVar[Axes]

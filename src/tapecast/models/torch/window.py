@@ -97,4 +97,4 @@ def network_model(
     name: str, network: Callable[[Any, Shape], nn.Module], settings: type[NetworkSettings] | None
 ) -> Model:
     kinds: dict[Kind, Any] = {"book": settings or NetworkSettings, "bars": settings or BarNetworkSettings}
-    return Model(name, "Your own network", kinds, WindowEstimator, network)
+    return Model(name, kinds, WindowEstimator, network)

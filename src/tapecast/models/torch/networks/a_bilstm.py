@@ -26,7 +26,6 @@ class ABiLSTM(nn.Module):
 
 MODEL = Model(
     "a-bilstm",
-    "A two-layer BiLSTM, pooled by attention",
     {"bars": ABiLSTMSettings},
     WindowEstimator,
     ABiLSTM,

@@ -114,7 +114,6 @@ class AGKN(nn.Module):
 
 MODEL = Model(
     "agkn",
-    "Kernel layers, a learned stock graph and an attentive BiLSTM",
     {"bars": AGKNSettings},
     PanelEstimator,
     AGKN,

@@ -106,7 +106,6 @@ class Crossflow(nn.Module):
 
 MODEL = Model(
     "crossflow",
-    "A recurrent encoder for every stock, joined by a learned graph",
     {"book": CrossflowSettings, "bars": CrossflowBarSettings},
     SequenceEstimator,
     Crossflow,

@@ -40,7 +40,6 @@ class DeepAtt(nn.Module):
 
 MODEL = Model(
     "deepatt",
-    "Five convolutions along time and an LSTM",
     {"book": DeepAttSettings},
     WindowEstimator,
     DeepAtt,

@@ -76,7 +76,6 @@ class DeepLOB(nn.Module):
 
 MODEL = Model(
     "deeplob",
-    "Convolutions over the ladder, an inception module and an LSTM",
     {"book": DeepLOBSettings},
     WindowEstimator,
     DeepLOB,

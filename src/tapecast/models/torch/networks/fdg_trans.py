@@ -107,7 +107,6 @@ class FDGTrans(nn.Module):
 
 MODEL = Model(
     "fdg-trans",
-    "CEEMDAN, LSTM, GRU and a transformer layer",
     {"book": FDGTransSettings},
     WindowEstimator,
     FDGTrans,

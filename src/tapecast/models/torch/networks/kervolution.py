@@ -31,7 +31,6 @@ class Kervolution(nn.Module):
 
 MODEL = Model(
     "kervolution",
-    "Gaussian and polynomial kervolutions, then dense layers",
     {"bars": KervolutionSettings},
     WindowEstimator,
     Kervolution,

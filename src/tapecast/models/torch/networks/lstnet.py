@@ -60,7 +60,6 @@ class LSTNet(nn.Module):
 
 MODEL = Model(
     "lstnet",
-    "A convolution, a GRU, a skipping GRU and a linear autoregression",
     {"bars": LSTNetSettings},
     WindowEstimator,
     LSTNet,

@@ -33,7 +33,6 @@ class MHF(nn.Module):
 
 MODEL = Model(
     "mhf",
-    "DeepLOB, then an attentive decoder that takes one step per horizon",
     {"book": DeepLOBSettings},
     WindowEstimator,
     MHF,

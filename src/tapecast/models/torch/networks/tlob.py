@@ -74,7 +74,6 @@ class TLOB(nn.Module):
 
 MODEL = Model(
     "tlob",
-    "Attention over time and over features in turn",
     {"book": TLOBSettings},
     WindowEstimator,
     TLOB,

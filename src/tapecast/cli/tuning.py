@@ -1,0 +1,78 @@
+"""`tune`."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tapecast import progress
+from tapecast.cli import options
+from tapecast.cli.groups import Without
+from tapecast.cli.reading import read_market
+from tapecast.errors import InputError
+from tapecast.outputs import check_file, work_folder
+
+
+def tune(
+    data: options.Data,
+    out: Annotated[Path, typer.Option(metavar="FILE.toml", help="The file to write, for --config.")],
+    model: Annotated[str, typer.Option(metavar="NAME", help="One of `tapecast models`.")] = "crossflow",
+    trials: Annotated[int, typer.Option(metavar="N", help="How many settings to try.")] = 20,
+    search: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUES", help="Vary this setting too: leaves=8..64 or rank=true,false."),
+    ] = None,
+    metric: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="r2_percent, rank_ic, tradable_rank_ic or ic.",
+            show_default="tradable_rank_ic for bars of 20 stocks or more, else r2_percent",
+        ),
+    ] = None,
+    *,
+    split: Annotated[options.Split, Without("refit_every")],
+    training: Annotated[options.Training, Without("interval")],
+    workers: options.Workers,
+    reading: options.Reading,
+    output: options.Output,
+) -> None:
+    """Search a model's settings on the days before --test-from."""
+    from tapecast.experiments.tune import tune
+
+    if out.suffix.lower() != ".toml":
+        raise InputError(f"--out must name a .toml file, not {out}.")
+    chosen = split.keywords() | training.keywords() | workers.keywords()
+    space = dict(map(_range_or_choices, search or []))
+    with work_folder(out) as work:
+        check_file(out, overwrite=output.overwrite)
+        market = read_market(data, reading)
+        with progress.shown():
+            tuning = tune(market, model, trials=trials, search=space, metric=metric, resume=work, **chosen)
+        tuning.save(out, overwrite=output.overwrite)
+    if output.as_json:
+        typer.echo(json.dumps({"out": str(out), **asdict(tuning)}, indent=2))
+    else:
+        listed = ", ".join(f"{key}={value}" for key, value in tuning.settings.items())
+        typer.echo(f"{tuning}\nWrote {listed or 'no changes'} to {out}")
+
+
+def _range_or_choices(text: str) -> tuple[str, Any]:
+    key, _, values = (part.strip() for part in text.partition("="))
+    if not (key and values):
+        raise InputError(
+            f"--search {text!r} is not KEY=VALUES. Write it like leaves=8..64 or rank=true,false."
+        )
+    if ".." in values:
+        return key.replace("-", "_"), tuple(map(_number, values.split("..")))
+    return key.replace("-", "_"), options.symbols([values])
+
+
+def _number(text: str) -> float | str:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text

@@ -1,0 +1,233 @@
+"""Search a model's settings with Optuna, on validation days that lie before the test days."""
+
+import json
+import logging
+import math
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from tapecast import parallel, progress
+from tapecast.errors import InputError
+from tapecast.experiments.dispatch import check_workers
+from tapecast.experiments.evaluate import evaluate
+from tapecast.experiments.folds import TEST_SHARE, Day, folds
+from tapecast.features.cross_section import is_cross_section
+from tapecast.forecaster import as_market
+from tapecast.market.market import Market
+from tapecast.market.trading_days import day_edges
+from tapecast.models.registry import DEFAULT_MODEL, find, resolve, settings_class, share_out
+from tapecast.models.settings import SearchSpace
+from tapecast.outputs import new_file, work_folder
+
+MAX_TRIALS = 10_000
+METRICS = ("r2_percent", "rank_ic", "tradable_rank_ic", "ic")
+
+
+@dataclass(frozen=True)
+class Trial:
+    settings: dict[str, Any]
+    score: float | None  # None if a fit failed
+
+
+@dataclass(frozen=True)
+class Period:
+    """Validation days, and how the defaults and the best trial scored on them."""
+
+    first: str
+    last: str
+    default: float
+    tuned: float | None
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`settings` is for `evaluate` or `Forecaster`: those you fixed and, if `improved`, the best trial's."""
+
+    model: str
+    settings: dict[str, Any]
+    improved: bool
+    metric: str
+    search: Period  # these days chose the best trial
+    check: Period  # these later ones chose nothing, so they can confirm it
+    trials: list[Trial]
+
+    def __str__(self) -> str:
+        outcome = "beat the defaults" if self.improved else "did not beat the defaults twice, so they stay"
+        lines = [f"The best of {len(self.trials)} trials of {self.model} {outcome}."]
+        for name, days in (("Search", self.search), ("Check", self.check)):
+            tuned = "" if days.tuned is None else f", best trial {days.tuned:.3f}"
+            lines.append(f"{name}, {days.first} to {days.last}: {self.metric} {days.default:.3f}{tuned}.")
+        return "\n".join([*lines, f"Test only on days after {self.check.last}."])
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write the TOML file that `--config` takes."""
+        lines = [*(f"# {line}" for line in str(self).splitlines()), "", f"[{json.dumps(self.model)}]"]
+        lines += [f"{key} = {_as_toml(value)}" for key, value in self.settings.items()]
+        with new_file(Path(path), overwrite=overwrite) as draft:
+            draft.write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def tune(
+    data: Any,
+    model: str = DEFAULT_MODEL,
+    *,
+    trials: int = 20,
+    search: SearchSpace | None = None,
+    metric: str | None = None,
+    test_from: Day = None,
+    test_to: Day = None,
+    train_days: int | None = None,
+    recipe: str = "default",
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    resume: str | Path | None = None,
+    **options: Any,
+) -> Tuning:
+    """Look for better settings than a model's defaults. The days from `test_from` on are never seen.
+
+    trials: how many settings to try.
+    search: more settings to vary, or other bounds: `(low, high)` for a range, or a list of choices.
+    metric: the score to raise; by default the tradable rank IC on a cross-section of bars, else R².
+    settings: these are fixed, and not searched.
+
+    The other options are those of `evaluate`.
+    """
+    check_workers(jobs, cluster)
+    if not 1 <= trials <= MAX_TRIALS:
+        raise InputError(f"--trials must be from 1 to {MAX_TRIALS:,}, not {trials}.")
+    if metric not in (None, *METRICS):
+        raise InputError(f"There is no --metric {metric!r}. Choose from {', '.join(METRICS)}.")
+    market, name = as_market(data), model.strip().lower()
+    market = market.steps(0, folds(market, test_from, test_to, None, None)[0].test)
+    fixed = share_out([name], market.kind, settings or {})[name]
+    space = _space(name, market, recipe, fixed, search or {})
+    study = _study(seed)
+    search_days, check_days = _validation_days(market, train_days)
+    ranks = market.kind == "bars" and is_cross_section(market.eligible)
+    measure = metric or ("tradable_rank_ic" if ranks else "r2_percent")
+    options |= {"recipe": recipe, "seed": seed, "cluster": cluster, "explain": False}
+
+    def score(changes: Mapping[str, Any], days: Mapping[str, Any]) -> float:
+        run = evaluate(market, name, settings={**fixed, **changes}, resume=work, **days, **options)
+        values = [dict(one).get(measure) for one in run.metrics["scores"] if one["model"] == name]
+        figures = [value for value in values if isinstance(value, float)]
+        if run.failures or len(figures) < len(values):
+            cause = run.failures[0]["error"] if run.failures else "Choose another --metric."
+            raise InputError(f"{name} has no {measure} on the validation days. {cause}")
+        return sum(figures) / len(figures)  # over horizons
+
+    def attempt(changes: Mapping[str, Any], days: Mapping[str, Any]) -> float | None:
+        try:
+            return score(changes, days)
+        except InputError as error:  # the defaults ran, so these settings are at fault
+            progress.note(f"Skipped {changes}: {error}")
+            return None
+
+    with (
+        work_folder(None) if resume is None else nullcontext(Path(resume)) as work,
+        parallel.cores(jobs),
+        progress.stage("Tuning") as meter,
+    ):
+        with progress.counted_on(meter.part(1.5 / (trials + 2))):
+            defaults = score({}, search_days), score({}, check_days)
+        with progress.counted_on(meter):
+            tried = _search(study, space, trials, lambda changes: attempt(changes, search_days))
+            best = max(tried, key=lambda trial: -math.inf if trial.score is None else trial.score)
+            leads = best.score is not None and best.score > defaults[0]
+            confirmed = attempt(best.settings, check_days) if leads else None
+    improved = confirmed is not None and confirmed > defaults[1]
+    chosen = fixed | (best.settings if improved else {})
+    typed = resolve(name, market.kind, recipe, chosen).model_dump(mode="json")
+    return Tuning(
+        name,
+        {key: typed[key] for key in chosen},
+        improved,
+        measure,
+        Period(search_days["test_from"], search_days["test_to"], defaults[0], best.score),
+        Period(check_days["test_from"], check_days["test_to"], defaults[1], confirmed),
+        tried,
+    )
+
+
+def _validation_days(market: Market, train_days: int | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Options of `evaluate` for three folds at the market's end: two to search on, and one to check."""
+    edges = day_edges(market.days, market.starts)
+    if (days := len(edges) - 1) < 3:
+        raise InputError(f"Tuning needs 3 trading days before --test-from, and there are only {days}.")
+    first = days - max(2, round(days * TEST_SHARE))
+    cut = days - max(1, (days - first) // 3)
+
+    def between(start: int, stop: int) -> dict[str, Any]:
+        return {
+            "test_from": str(market.days[edges[start]]),
+            "test_to": str(market.days[edges[stop] - 1]),
+            "train_days": train_days and min(train_days, start),
+        }
+
+    return between(first, cut) | {"refit_every": math.ceil((cut - first) / 2)}, between(cut, days)
+
+
+def _space(name: str, market: Market, recipe: str, fixed: Mapping[str, Any], own: SearchSpace) -> SearchSpace:
+    held = {*fixed, *find(name)[1]}
+    if both := held & own.keys():
+        raise InputError(f"{min(both)!r} is fixed, so --search cannot vary it. Choose one of the two.")
+    declared = settings_class(name, market.kind).search_space
+    space = {key: values for key, values in {**declared, **own}.items() if key not in held}
+    if not space:
+        raise InputError(f"{name} has no setting left to vary. Name some with --search.")
+    for key, values in space.items():
+        ranged = isinstance(values, tuple) and len(values) == 2 and all(isinstance(v, Real) for v in values)
+        if not (values[0] < values[1] if ranged else isinstance(values, list) and values):
+            raise InputError(
+                f"--search needs a range from low to high or a list for {key!r}, not {values!r}."
+            )
+        for value in values:
+            resolve(name, market.kind, recipe, {**fixed, key: value})
+    return space
+
+
+def _study(seed: int) -> Any:
+    """Seeded, so that it proposes the same trials again. To resume, the finished jobs then suffice."""
+    try:
+        import optuna
+    except ImportError:
+        raise InputError("Tuning needs Optuna. Install it with: pip install optuna") from None
+    sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=8)
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(logging.WARNING)
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    optuna.logging.set_verbosity(verbosity)
+    return study
+
+
+def _search(
+    study: Any, space: SearchSpace, trials: int, score: Callable[[dict[str, Any]], float | None]
+) -> list[Trial]:
+    tried = []
+    for _ in progress.track(range(trials), "Tuning", share=0.97):
+        trial = study.ask()
+        changes = {key: _suggested(trial, key, values) for key, values in space.items()}
+        tried.append(Trial(changes, found := score(changes)))
+        study.tell(trial, -math.inf if found is None else found)
+    return tried
+
+
+def _suggested(trial: Any, key: str, values: tuple[float, float] | list[Any]) -> Any:
+    if isinstance(values, list):
+        return values[trial.suggest_categorical(key, range(len(values)))]
+    low, high = values
+    if isinstance(low, int) and isinstance(high, int):
+        return trial.suggest_int(key, low, high, log=low > 0)
+    return min(max(float(f"{trial.suggest_float(key, low, high, log=low > 0):.3g}"), low), high)
+
+
+def _as_toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)} = {_as_toml(one)}" for key, one in value.items()) + "}"
+    return json.dumps("none" if value is None else value, ensure_ascii=False)

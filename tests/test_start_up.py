@@ -1,0 +1,58 @@
+"""What a fresh process loads and starts."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tapecast.models.registry import MODELS, listing
+
+STORED = Path(__file__).parent / "stored" / "format-1"
+SLOW = {"torch", "sklearn", "statsmodels", "plotly", "pandas", "scipy.stats", "optuna"}
+
+
+def printed(code, **environment):
+    return subprocess.check_output([sys.executable, "-c", code], text=True, env=os.environ | environment)
+
+
+@pytest.mark.parametrize(
+    ("command", "needed"),
+    [
+        (["models"], set()),
+        (["predict", STORED / "models/ridge-bars", STORED / "simulated-bars.parquet"], set()),
+        (["backtest", STORED / "run"], {"scipy.stats"}),
+    ],
+)
+def test_a_command_imports_only_what_it_uses(command, needed):
+    words = list(map(str, command))
+    code = f"import sys, tapecast.cli; tapecast.cli.app({words}, standalone_mode=False); print(*sys.modules)"
+    assert SLOW & set(printed(code).splitlines()[-1].split()) <= needed
+
+
+def test_the_list_of_models_says_what_they_take():
+    assert all(set(kinds) == set(MODELS[name].settings) for name, (kinds, _) in listing().items())
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="only Linux lists threads")
+def test_loading_a_model_starts_no_thread():
+    code = f"""
+import os, lightgbm, torch
+from tapecast import Forecaster
+torch.set_num_threads(4)
+before = len(os.listdir("/proc/self/task"))
+for name in ("lightgbm-bars", "tlob-book", "agkn-bars"):
+    Forecaster.load({str(STORED / "models")!r} + "/" + name)
+print(len(os.listdir("/proc/self/task")) - before)
+"""
+    assert printed(code, OMP_NUM_THREADS="4", OPENBLAS_NUM_THREADS="1") == "0\n"
+
+
+def test_a_kernel_runs_with_nowhere_to_keep_it(monkeypatch):
+    from numba.core import caching
+
+    from tapecast.jit import kernel
+
+    monkeypatch.setattr(caching.CacheImpl, "_locator_classes", [])
+    assert kernel(lambda x: x + 1)(1) == 2
