@@ -26,6 +26,8 @@ from tapecast.market.readers.columns import is_index
 from tapecast.market.readers.files import find_files, open_file
 from tapecast.market.readers.frames import NAME, open_frame
 from tapecast.market.readers.raw import Hints, Raw
+from tapecast.market.rebuilding import rebuilt
+from tapecast.market.sizes import has_sizes, with_sizes
 from tapecast.market.timing import Timing
 from tapecast.market.trading_days import Before, with_trading_days
 
@@ -109,7 +111,12 @@ class Request:
 
     def tables(self, most_rows: int | None = None) -> Iterator[pl.DataFrame]:
         """Each file's rows, with the position of their `file` in `notes.files`."""
-        kinds, notes, depths = self._kinds, self.notes, set()
+        return rebuilt(
+            self._tables(most_rows), self._clock.step_ms if self._clock else self._step_ms, self.notes
+        )
+
+    def _tables(self, most_rows: int | None) -> Iterator[pl.DataFrame]:
+        kinds, notes, depths, sized = self._kinds, self.notes, set(), {}
         for file, whole in _open(self._sources, self._hints, notes, most_rows):
             for raw in yfinance.unstack(databento.interpret(whole)):
                 kind, rows = self._canonical(raw)
@@ -118,9 +125,12 @@ class Request:
                     raise InputError(
                         f"{kinds['book']} holds order books and {kinds['bars']} bars. Read one kind."
                     )
+                sized[has_sizes(rows)] = raw.name
+                if len(sized) > 1:
+                    raise InputError(f"{sized[True]} has sizes and {sized[False]} has none. Read one kind.")
                 depths.add(sum(name.startswith("bid_price_") for name in rows.columns))
                 notes.rows_read += len(rows)
-                yield rows.with_columns(file=pl.lit(file, dtype=pl.UInt32))
+                yield with_sizes(rows).with_columns(file=pl.lit(file, dtype=pl.UInt32))
         if not kinds:
             raise InputError("No data was named. Give at least one file, folder or frame.")
         if len(depths) > 1:

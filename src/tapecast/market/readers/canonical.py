@@ -16,6 +16,7 @@ from tapecast.market.readers.numbers import is_number, parse_numbers
 from tapecast.market.readers.raw import Hints, Raw
 from tapecast.market.readers.stamps import time_columns
 from tapecast.market.readers.times import DAY, Times, parse_column, parse_times
+from tapecast.market.readers.updates import update_flags
 
 _SHARE_SERIES = ["EQ", "BE", "BZ", "SM", "ST"]  # an Indian stock moves between these
 
@@ -45,7 +46,9 @@ def canonical_rows(raw: Raw, hints: Hints, notes: Notes) -> tuple[Kind, pl.DataF
         notes.tell(f"Inferred from the values: {', '.join(inferred)}.")
     if is_headerless(raw.frame.columns) and _is_binance_or_metatrader(raw, layout, times):
         raw = replace(raw, stamps="start")
-    prices = [fields[ours] for ours in ("open", "close", "bid_price_1", "ask_price_1") if ours in fields]
+    prices = [
+        fields[ours] for ours in ("open", "close", "bid_price_1", "ask_price_1", "price") if ours in fields
+    ]
     is_data = data_rows(raw, layout, [*prices, *layout.wide], times, hints)
     if "series" in fields:
         is_data &= ~_other_securities(raw.frame[fields["series"]], is_data, notes)
@@ -63,6 +66,8 @@ def canonical_rows(raw: Raw, hints: Hints, notes: Notes) -> tuple[Kind, pl.DataF
             table["suspended"] = words.str.contains(r"^(0|0\.0|false)$|^停牌")
         else:
             table[flag] = words.is_in(["1", "1.0", "true"])
+    if "side" in fields:
+        table |= update_flags(raw, fields, numbers, is_data)
     if "venue" in fields:
         table["venue"] = raw.frame[fields["venue"]].cast(pl.String).cast(pl.Categorical)
     if layout.kind == "bars":

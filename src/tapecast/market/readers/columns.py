@@ -11,6 +11,7 @@ import polars as pl
 from tapecast.errors import InputError
 from tapecast.market.limits import MAX_COLUMNS, MAX_DEPTH
 from tapecast.market.market import LEVEL_FIELDS, Kind
+from tapecast.market.readers.updates import UPDATE_FIELDS, update_fields
 
 # Names are compared as `key` spells them. Where a table has two for one field, the earlier here wins.
 _SHARED = {
@@ -59,7 +60,7 @@ _KNOWN = {name for fields in _ALIASES.values() for names in fields.values() for 
 _INDEX_NAMES = ("", "index", "unnamed0", "indexlevel0")
 _KEYS = ("timestamp", "date", "symbol")
 FLAGS = ("carried", "confirmed", "halted", "traded", "suspended")
-_TEXT_FIELDS = (*_KEYS, *FLAGS, "trading_day", "venue", "series")
+_TEXT_FIELDS = (*_KEYS, *FLAGS, "trading_day", "venue", "series", "side", "snapshot")
 
 _LEVEL = re.compile(
     r"(?:best|(?:l|level)(?P<before>\d+))?"
@@ -124,6 +125,10 @@ def named_layout(source: str, names: Sequence[str], chosen: Mapping[str, str]) -
     """As much of the layout as the names settle. `chosen` holds the user's own choices, which come first."""
     fields, free = _chosen(source, names, chosen)
     levels = _level_columns(source, free, fields)
+    if not levels and (updates := update_fields({key(name): name for name in free}, fields)):
+        usual = {ours: _ALIASES["book"][ours] for ours in (*_KEYS, "venue")}
+        fields = {ours: theirs for ours, theirs in fields.items() if ours in usual}
+        return Layout("book", _with_usual_names(source, free, fields, usual) | updates)
     closed = "close" in fields or any(key(name) in _CLOSES.split() for name in free)
     quoted = sum(f"{field}_1" in levels for field in LEVEL_FIELDS)
     kind: Kind = "book" if quoted == len(LEVEL_FIELDS) or (quoted > 1 and not closed) else "bars"
@@ -194,7 +199,7 @@ def _with_usual_names(
 
 
 def _chosen_column(source: str, names: Sequence[str], ours: str, theirs: str) -> str:
-    fields = _ALIASES["bars"] | _ALIASES["book"]
+    fields = _ALIASES["bars"] | _ALIASES["book"] | UPDATE_FIELDS
     if ours not in fields and not _CANONICAL_LEVEL.fullmatch(ours):
         raise InputError(
             f"--column {ours}={theirs}: {ours!r} is not a name that tapecast uses. "

@@ -21,6 +21,7 @@ from tapecast.market.readers.names import (
     year_in,
 )
 from tapecast.market.readers.raw import Hints, Raw
+from tapecast.market.readers.slices import update_slices
 from tapecast.market.readers.text import read_text
 from tapecast.outputs import is_result, protect
 
@@ -60,6 +61,8 @@ def open_file(path: Path, hints: Hints, most_rows: int | None = None) -> Iterabl
         return [lobster.read_pair(path, *(contents(half)[:] for half in pair))]
     if qlib.is_instruments_file(path):
         return [qlib.read_folder(path)]
+    if slices := update_slices(path, hints):
+        return _named(path, slices)
     return map(crsp.interpret, open_tables(path, hints, most_rows))
 
 
@@ -88,6 +91,11 @@ def _tables(path: Path, data: Contents, hints: Hints, most_rows: int | None = No
     else:
         _check_readable(name, data)
         tables = [read_text(name, data, hints)]
+    yield from _named(path, tables)
+
+
+def _named(path: Path, tables: Iterable[Raw]) -> Iterator[Raw]:
+    """With what the file's name says."""
     symbol, year, date = symbol_in(path), year_in(path), date_in(path)
     for raw in tables:
         yield replace(raw, date=date) if raw.symbol else replace(raw, symbol=symbol, year=year, date=date)

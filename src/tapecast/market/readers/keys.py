@@ -173,9 +173,9 @@ def _symbols(frame: pl.DataFrame, names: Sequence[str], when: Sequence[str], lay
 
 def _parts(frame: pl.DataFrame, label: str, when: Sequence[str], layout: Layout) -> bool:
     """Whether the best bid jumps from row to row far more than it moves among the rows of one label."""
-    if "bid_price_1" not in layout.fields:
+    if not (price := layout.fields.get("bid_price_1") or layout.fields.get("price")):
         return False
-    bid = pl.col(layout.fields["bid_price_1"]).cast(pl.String).str.replace(",", ".")
+    bid = pl.col(price).cast(pl.String).str.replace(",", ".")
     rows = frame.select(label=label, time=pl.struct(*dict.fromkeys(when)), bid=bid.cast(float, strict=False))
     rows = rows.filter(pl.col("bid").is_between(0, 1e15, closed="none")).sort("time", maintain_order=True)
     change = pl.col("bid").diff().abs()
