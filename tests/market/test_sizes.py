@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from tapecast import Forecaster, InputError, backtest, evaluate, read, simulate_books
+from tapecast.evaluation.run import Run
 from tapecast.features import books
 from tests.live.tiny import assert_same_forecasts, replay
 from tests.small import small
@@ -69,8 +70,8 @@ def test_only_the_stake_limits_a_trade(tmp_path):
     )
     run = evaluate(pl.DataFrame({"timestamp": times, "bid": bid, "ask": bid + 0.01}), "ridge", horizon=10)
     run.save(tmp_path / "run")
-    result = backtest(tmp_path / "run", capital=1e6)
-    assert (result.trades["shares"] * result.trades["price"]).abs().max() == pytest.approx(1e6, rel=0.05)
+    result = backtest(Run.load(tmp_path / "run"), capital=1e6)
+    assert (result.fills["shares"] * result.fills["price"]).abs().max() == pytest.approx(1e6, rel=0.05)
 
 
 def test_the_typed_file(real_data):

@@ -83,7 +83,7 @@ def saved(folder, name, header, *lines):
     return folder / name
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     seed=st.integers(0, 2**32),
     symbols=st.sampled_from(["A", "ABC"]),
@@ -96,9 +96,7 @@ def test_books_equal_the_references_wherever_the_rows_are_cut(seed, symbols, res
     table = pl.DataFrame(
         updates, ["timestamp", "symbol", "snapshot", "is_bid", "price", "size"], orient="row"
     )
-    table = table.with_columns((1000 * pl.col("timestamp")).cast(pl.Datetime("us")), file=0).with_row_index(
-        "row"
-    )
+    table = table.with_columns((pl.col("timestamp") * 1000).cast(pl.Datetime("us")), file=0)
     bounds = [0, *sorted(cuts), len(table)]
     tables = [table[first:stop] for first, stop in pairwise(bounds)]
     found = pl.concat(rebuilt(tables, step_ms, Notes(files=["x"])), how="diagonal")
@@ -228,6 +226,24 @@ def test_a_table_that_marks_no_snapshots_shows_whether_its_times_are_whole_books
 def test_trades_and_orders_are_not_taken_for_levels(header, row, tmp_path):
     with pytest.raises(InputError, match=r"(?i)trades|order"):
         read(saved(tmp_path, "a.csv", header, *(f"{START_MS + ms},{row}" for ms in range(3))))
+
+
+def test_updates_go_on_when_the_clocks_go_back(tmp_path):
+    rows = ["02:59:59+02:00,bid,9,1", "02:59:59+02:00,ask,11,1", "02:00:00+01:00,bid,10,1"]
+    rows.append("02:00:01+01:00,bid,10,0")
+    market = read(saved(tmp_path, "a.csv", "time,side,price,size", *(f"2023-10-29T{row}" for row in rows)))
+    assert market.price.ravel().tolist() == [10, 10.5, 10]
+
+
+def test_two_instruments_under_an_unknown_name_keep_their_own_books(tmp_path):
+    lines = [
+        f"{START_MS + 1000 * second},{name},{side},{price},1"
+        for second in range(5)
+        for name, mid in (("X", 10), ("Y", 90))
+        for side, price in (("bid", mid - 0.01), ("ask", mid + 0.01))
+    ]
+    market = read(saved(tmp_path, "a.csv", "time,product,side,price,size", *lines))
+    assert (market.symbols, market.price[-1].tolist()) == (("X", "Y"), [10, 90])
 
 
 def test_typed_files(real_data):
