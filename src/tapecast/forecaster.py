@@ -1,5 +1,6 @@
 """The Python face of a model: fit, predict, save and load."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -153,6 +154,9 @@ class Forecaster:
         if all and top:
             raise InputError("--top ranks the latest forecasts, so it does not go with --all.")
         market = self._accepted(data, **options)
+        # Whoever read a market has its notes, and a command has printed them.
+        if not (all or isinstance(data, Market)) and (note := _lost_last_rows(market)):
+            warnings.warn(note, stacklevel=2)
         targets, steps = self.fitted.spec.is_target(market.symbols), np.arange(len(market))[:, None]
         wanted = forecastable(market) & targets
         if plan:
@@ -200,6 +204,8 @@ class Forecaster:
     def cautions(self, data: Any, **reading: Any) -> list[str]:
         """The ways in which this data is poorer than the training data, which make forecasts poorer too."""
         spec, market, notes = self.fitted.spec, self._accepted(data, **reading), list[str]()
+        if note := _lost_last_rows(market):
+            notes.append(note)
         if not spec.model.estimator.learns:
             return notes
         if market.depth < min(spec.depth, LEVELS):
@@ -293,6 +299,16 @@ def _tradable_entry(market: Market, symbols: Array, horizon: int) -> str | None:
     )
     known = ~np.isnan(ReturnLabel(horizon, entry).training_outcomes(market))
     return entry if known.any(1).sum() >= FEWEST_STEPS else None
+
+
+def _lost_last_rows(market: Market) -> str:
+    """Names the symbols whose latest row was set aside, if any."""
+    own = market.present if market.carried is None else market.present & ~market.carried
+    last = dict(zip(market.symbols, market.times[last_true(own)], strict=True))
+    rows = [row for row in market.notes.get("bad_rows", []) if row["symbol"] in last]
+    lost = sorted({row["symbol"] for row in rows if np.datetime64(row["date"]) > last[row["symbol"]]})
+    listed = ", ".join(lost[:5]) + (f" and {len(lost) - 5:,} more" if len(lost) > 5 else "")
+    return f"The latest row of {listed} was set aside, so nothing is forecast from it." if lost else ""
 
 
 def _known_fields(market: Market) -> tuple[str, ...]:

@@ -53,6 +53,22 @@ def test_books_with_bad_quotes_stream_as_they_predict_also_right_after_the_histo
     assert_same_forecasts(forecasts, model.predict(live, all=True).filter(later))
 
 
+def test_a_book_starts_afresh_at_a_masked_jump():
+    model, book = fitted_model("ridge", "book"), scaled(quotes(400), range(150, 400), 100, "^.*price.*$")
+    forecasts = model.predict(book, all=True)
+    assert forecasts["actual"].abs().max() < 0.01
+    since = pl.col("timestamp") >= book["timestamp"][170]
+    assert forecasts.filter(since).equals(model.predict(book.filter(since), all=True))
+    assert_same_forecasts(replayed(model, book)[0], forecasts)
+
+
+def test_no_forecast_comes_from_a_bad_last_close():
+    model, live = fitted_model("ridge", "bars"), tables("bars")[1]
+    bad = scaled(live, [len(live) - 1], 100, "close", "high")
+    with pytest.warns(UserWarning, match=f"latest row of {live['symbol'][-1]} was set aside"):
+        assert model.predict(bad).equals(model.predict(live[:-1]))
+
+
 accidents = st.lists(
     st.tuples(
         st.integers(0, 39), st.sampled_from([1, 2, 5, 40]), st.sampled_from([0.01, 0.25, 0.5, 3.7, 10])

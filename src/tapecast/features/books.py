@@ -56,7 +56,7 @@ def advance(market: Market, state: Array) -> tuple[Array, Array, Array, Array]:
     # One layout and no read-only arrays, so that the kernel compiles once.
     rows = [
         np.require(array, requirements=["C", "W"])
-        for array in (market.days.astype(np.int64), market.starts, market.present, *fields)
+        for array in (market.days.astype(np.int64), market.starts, market.present, market.suspect, *fields)
     ]
     _advance(*[*rows, state, values, values.view(_RECORD)[..., 0], volatility, age, first_mid])
     return values, volatility, age, first_mid
@@ -67,6 +67,7 @@ def _advance(
     days: Array,
     starts: Array,
     present: Array,
+    suspect: Array,
     bids: Array,
     bid_sizes: Array,
     asks: Array,
@@ -84,6 +85,8 @@ def _advance(
     depth = min(bids.shape[2], LEVELS)
     for t in range(present.shape[0]):
         for n in range(present.shape[1]):
+            if suspect[t, n]:
+                states[n] = 0.0
             if starts[t] or not present[t, n]:
                 states[n, :_DAY] = 0.0
             if not present[t, n]:

@@ -116,9 +116,13 @@ class Market:
 
     @cached_property
     def age(self) -> Array:
-        """Steps in a row, this one included, that a symbol has been present without a break; 0 if absent."""
+        """Steps in a row, this one included, that a symbol has been present; 0 if absent.
+
+        A break or a masked return starts the count again.
+        """
+        afresh = self.starts[:, None] | self.suspect
         step = np.arange(len(self), dtype=np.int32)[:, None]
-        last_gap = np.where(self.present, np.where(self.starts[:, None], step - 1, np.int32(-1)), step)
+        last_gap = np.where(self.present, np.where(afresh, step - 1, np.int32(-1)), step)
         return step - np.maximum.accumulate(last_gap, axis=0)
 
     def steps(self, first: int, stop: int) -> "Market":

@@ -38,7 +38,7 @@ _USUAL_RATIOS = tuple(
 _PRICE_LIMITS = (0.8, 0.7)  # those that lie near a usual ratio
 # Against the usual. A crash as deep as a large split brings far more turnover than a small one does.
 _ORDINARY_RANGE, _ORDINARY_TURNOVER, _TURNOVER_IF_LARGE = 3.5, math.log(2.2), math.log(3)
-_PENNIES = 0.25  # below this, one tick is a usual ratio
+_PENNIES = 0.25  # below this, a price of one digit moves by a usual ratio with each tick
 _LARGE = 0.15  # a ratio that no ordinary gap hides
 _DAYS_OF_DOUBT = 3
 
@@ -94,7 +94,8 @@ def apparent_split(bar: Array, before: float, state: Any) -> float:
     gap = math.log(bar[OPEN] / before)
     if abs(gap) < max(_LARGE, 4 * state.usual_range, 8 * state.usual_gap, 2 * state.move, state.largest_move):
         return 0.0
-    if max(bar[OPEN], before) < _PENNIES:
+    digits = before / 10 ** math.floor(math.log10(before) + 1e-9)
+    if max(bar[OPEN], before) < _PENNIES and abs(digits - round(digits)) < 1e-6:
         return 0.0
     span, volume = math.log(bar[HIGH] / bar[LOW]), relative_volume(bar, state)
     settled = state.days >= SETTLED_ROWS
