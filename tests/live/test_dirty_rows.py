@@ -58,7 +58,7 @@ def test_a_book_starts_afresh_at_a_masked_jump():
     forecasts = model.predict(book, all=True)
     assert forecasts["actual"].abs().max() < 0.01
     since = pl.col("timestamp") >= book["timestamp"][170]
-    assert forecasts.filter(since).equals(model.predict(book.filter(since), all=True))
+    assert_same_forecasts(forecasts.filter(since), model.predict(book.filter(since), all=True))
     assert_same_forecasts(replayed(model, book)[0], forecasts)
 
 

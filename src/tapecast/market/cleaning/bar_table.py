@@ -152,7 +152,7 @@ def _record(bars: pl.DataFrame, verdicts: Array, symbols: list[str], clock: Cloc
         notes.count(reason, len(places))
         if fault != Fault.SUSPENDED:
             _list(bars, places, reason, symbols, clock, notes)
-    for evidence in (Evidence.ADJUSTED_CLOSE, Evidence.PREVIOUS_CLOSE, Evidence.ADJUSTMENT_FACTOR):
+    for evidence in list(Evidence)[1:]:
         if days := np.count_nonzero(verdicts["evidence"] == evidence):
             name = evidence.name.lower().replace("_", " ")
             notes.tell(f"Prices were adjusted for splits and dividends on {days:,} days, by the {name}.")

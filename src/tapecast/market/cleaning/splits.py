@@ -94,7 +94,7 @@ def apparent_split(bar: Array, before: float, state: Any) -> float:
     gap = math.log(bar[OPEN] / before)
     if abs(gap) < max(_LARGE, 4 * state.usual_range, 8 * state.usual_gap, 2 * state.move, state.largest_move):
         return 0.0
-    digits = before / 10 ** math.floor(math.log10(before) + 1e-9)
+    digits = before / 10.0 ** math.floor(math.log10(before) + 1e-9)
     if max(bar[OPEN], before) < _PENNIES and abs(digits - round(digits)) < 1e-6:
         return 0.0
     span, volume = math.log(bar[HIGH] / bar[LOW]), relative_volume(bar, state)
