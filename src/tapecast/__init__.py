@@ -8,9 +8,11 @@ from tapecast.errors import InputError
 if TYPE_CHECKING:
     from tapecast import decompose, progress
     from tapecast.evaluation.backtest import backtest
+    from tapecast.evaluation.comparing import compare
     from tapecast.evaluation.run import Run
     from tapecast.experiments.audit import audit
     from tapecast.experiments.evaluate import evaluate
+    from tapecast.experiments.score import score
     from tapecast.experiments.study import study
     from tapecast.experiments.tune import tune
     from tapecast.forecaster import Forecaster
@@ -26,11 +28,13 @@ __all__ = [
     "Run",
     "audit",
     "backtest",
+    "compare",
     "decompose",
     "evaluate",
     "progress",
     "read",
     "register",
+    "score",
     "simulate_bars",
     "simulate_books",
     "study",
@@ -45,9 +49,11 @@ _HOMES = {
     "Run": "evaluation.run",
     "audit": "experiments.audit",
     "backtest": "evaluation.backtest",
+    "compare": "evaluation.comparing",
     "evaluate": "experiments.evaluate",
     "read": "market",
     "register": "models.registry",
+    "score": "experiments.score",
     "simulate_bars": "market.simulator",
     "simulate_books": "market.simulator",
     "study": "experiments.study",

@@ -6,10 +6,13 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import spearmanr
+from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import mean_absolute_error, mean_squared_error
 
+from tapecast import backtest
 from tapecast.errors import InputError
+from tapecast.evaluation.leaderboard import leaderboard
+from tapecast.evaluation.scoring.metrics import METRICS, PerStock
 from tapecast.evaluation.scoring.scores import compute_metrics
 from tapecast.market.simulator import simulate_bars, simulate_books
 from tests.evaluation.cheap_runs import make_run, outcomes, score_of
@@ -52,6 +55,14 @@ def test_scores_match_the_reference_libraries_despite_gaps_and_ties(seed, horizo
         assert score["by_symbol"]["SIM3"][name] == pytest.approx(expected[3][name])
     daily = [spearmanr(f[k], y[k])[0] for f, y, k in zip(forecast, actual, scored, strict=True) if k.any()]
     assert score["rank_ic"] == pytest.approx(np.nan_to_num(daily).mean())
+    linear = np.nan_to_num(
+        [
+            pearsonr(f[k], y[k])[0] if k.sum() > 1 else 0
+            for f, y, k in zip(forecast, actual, scored, strict=True)
+            if k.any()
+        ]
+    )
+    assert (score["ic"], score["icir"]) == pytest.approx((linear.mean(), linear.mean() / linear.std()))
     assert score["rows"] == scored.sum()
     assert score["coverage"] == pytest.approx(given_rows[:, :5][scored].mean())
 
@@ -95,6 +106,27 @@ def test_the_edge_is_what_the_strongest_forecasts_earn():
     assert score["edge_bp"] == pytest.approx(1e4 * np.abs(actual[strongest]).mean())
     spread = (market.fields["ask_price"] - market.fields["bid_price"])[..., 0] / market.price
     assert score["spread_bp"] == pytest.approx(1e4 * spread[strongest].mean())
+
+
+def test_the_saving_on_an_order_is_the_backtests():
+    simulation = simulate_books(days=1)
+    run = make_run(simulation.market, {("m", 10): simulation.expected(10)})
+    execution = backtest(run).summary["results"][0]["execution"]
+    assert score_of(run, "m")["saving_bp"] == pytest.approx(execution["crossing"]["saving_bp"])
+    assert f"saves {execution['crossing']['saving_bp']:.2f} bp" in run.metrics["verdict"]["text"]
+
+
+def test_a_new_metric_is_one_record():
+    bias = PerStock("bias", "Bias", ".4f", lambda cells: (cells.error, cells.scored))
+    METRICS.append(bias)
+    try:
+        market = simulate_bars(stocks=1, days=50).market
+        run = make_run(market, {("m", 1): np.full((50, 2), 0.01)})
+        expected = 0.01 - np.nanmean(outcomes(market, 1)[:, 0])
+        assert score_of(run, "m")["bias"] == pytest.approx(expected)
+        assert leaderboard(run.metrics["scores"])[1]["Bias"] == f"{expected:.4f}"
+    finally:
+        METRICS.remove(bias)
 
 
 def test_prices_that_never_move_and_outcomes_that_are_all_unknown_give_plain_json():

@@ -24,6 +24,13 @@ def evaluate(
         list[str] | None,
         typer.Option(metavar="A,B", help="Models, with commas.", show_default="ridge,crossflow"),
     ] = None,
+    forecasts: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--with", metavar="FORECASTS", help="Another tool's forecasts, as a further row. May be repeated."
+        ),
+    ] = None,
+    groups: options.Groups = None,
     *,
     split: options.Split,
     training: options.Training,
@@ -35,8 +42,9 @@ def evaluate(
     from tapecast.experiments.evaluate import evaluate
 
     chosen = split.keywords() | training.keywords() | workers.keywords()
+    chosen |= {"forecasts": forecasts, "groups": groups}
     with working_on(out, overwrite=output.overwrite) as work:
-        market = read_source(work, data, reading)
+        market = read_source(work, data, reading, carry=groups)
         with progress.shown():
             run = evaluate(market, model or "ridge,crossflow", resume=work, **chosen)
         if out:

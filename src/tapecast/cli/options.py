@@ -46,6 +46,10 @@ Data = Annotated[
 RunFolder = Annotated[
     Path | None, typer.Option(metavar="RUN", help="A folder for the forecasts, the metrics and the report.")
 ]
+Groups = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="A sector or other grouping: the rank IC within each too."),
+]
 TestFrom = Annotated[
     str | None, _split("--test-from", "YYYY-MM-DD", "The first test day.", "the last 30% of days")
 ]

@@ -52,21 +52,21 @@ def convert(
         )
 
 
-def read_market(data: list[str], reading: Reading, clock: "Clock | None" = None) -> "Market":
+def read_market(data: list[str], reading: Reading, clock: "Clock | None" = None, **more: Any) -> "Market":
     """Read a command's data, with a note on standard error if any of it is set aside or changed."""
     from tapecast.market import read
 
-    market = read(data, clock=clock, **reading.keywords())
+    market = read(data, clock=clock, **reading.keywords(), **more)
     _remark_on(market.notes)
     return market
 
 
-def read_source(work: Path, data: list[str], reading: Reading) -> "Source":
+def read_source(work: Path, data: list[str], reading: Reading, **more: Any) -> "Source":
     """As `read_market`, but many order books go to the work folder instead of into memory."""
     from tapecast.market.by_day import read_to_disk
 
     with progress.shown():
-        market = read_to_disk(data, work / MARKETS, **reading.keywords())
+        market = read_to_disk(data, work / MARKETS, **reading.keywords(), **more)
     _remark_on(market.notes)
     return market
 

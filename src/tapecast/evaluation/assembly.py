@@ -12,6 +12,8 @@ from pydantic import TypeAdapter
 from tapecast.digests import versions
 from tapecast.errors import InputError
 from tapecast.evaluation.leaderboard import listed
+from tapecast.evaluation.merging import with_outside
+from tapecast.evaluation.outside import OutsideForecasts
 from tapecast.evaluation.panel import Table, collected
 from tapecast.evaluation.quotes import quote_parts
 from tapecast.evaluation.records import Details, Failure, Fit, Reading, RunSettings
@@ -51,19 +53,20 @@ def make_run(
     stop: int,
     settings: RunSettings,
     *,
+    outside: Sequence[OutsideForecasts] = (),
     fits: Sequence[Fit] = (),
     failures: Sequence[Failure] = (),
-    notes: Sequence[str] = (),
 ) -> Run:
     """Score forecasts made from step `first` on. No outcome or quote is taken from step `stop` or later."""
     forecasts = forecasts.lazy().with_columns(actual=_known_before(market, stop, settings))
+    forecasts, settings, notes = with_outside(forecasts, outside, settings)
     quoted = quote_parts(market, max(first - 1, 0), stop)
     if isinstance(market, StoredMarket):
         forecasts, quotes = _beside(market, [forecasts]), _beside(market, quoted)
     else:
         forecasts, quotes = collected(forecasts), pl.concat(quoted, how="diagonal")
     steps = max(_SAMPLE_CELLS // len(market.symbols), 10 * settings["horizons"][-1])
-    leaks = leaking_inputs(market.steps(max(first, stop - steps), stop), settings) if market.features else []
+    leaks = leaking_inputs(market.steps(max(first, stop - steps), stop), settings)
     notes = [*notes, *_closing_notes(market, settings), *_failure_notes(failures, fits)]
     metrics = compute_metrics(forecasts, quotes, settings, leaks, notes)
     if importance := _mean_importance(fits):

@@ -10,6 +10,8 @@ import polars as pl
 
 from tapecast.errors import InputError
 from tapecast.evaluation.assembly import make_run, run_settings
+from tapecast.evaluation.merging import keep_test_rows
+from tapecast.evaluation.outside import read_outside
 from tapecast.evaluation.panel import NO_CHANGE
 from tapecast.evaluation.records import Fit
 from tapecast.evaluation.run import Run
@@ -32,6 +34,7 @@ def evaluate(
     data: Any,
     models: str | Sequence[str] = ("ridge", DEFAULT_MODEL),
     *,
+    forecasts: Any = None,
     horizon: Horizon = None,
     entry: str = "close",
     test_from: Day = None,
@@ -40,6 +43,7 @@ def evaluate(
     refit_every: int | None = None,
     targets: Symbols = None,
     index: Symbols = None,
+    groups: str | None = None,
     recipe: str = "default",
     settings: Mapping[str, Any] | None = None,
     interval: float = 0.8,
@@ -57,7 +61,9 @@ def evaluate(
     `data` is a `Market`, or anything that `tapecast.read` takes. The test days are by default the last 30%.
     `refit_every` walks forward, fitting afresh after that many test days. A key of `settings` goes to every
     model that has it, or as `model.key` to one. `fewest_seeds` gives the models that it names more seeds than
-    the rest. `explain=False` skips measuring what the inputs add. `Forecaster` describes the other options.
+    the rest. `explain=False` skips measuring what the inputs add. `forecasts` from other tools become
+    further rows, and all are then scored on the rows that they share.
+    `score` describes them and `groups`, and `Forecaster` the other options.
 
     Fits run on all cores, in `jobs` processes, or on Dask's scheduler at `cluster`. A `resume` folder keeps
     each finished fit, for any later call with the same data, settings and code. A fit that fails is listed
@@ -101,6 +107,10 @@ def evaluate(
         for name in names
         for job in _jobs(market, plans[name], options[name], splits, repeats[name], explain)
     ]
+    outside = read_outside(forecasts, market)
+    for source in outside:
+        keep_test_rows(source, market, first, stop, plan.horizons)
+
     data_digest = fingerprint(market)
     resolved = run_settings(
         market,
@@ -119,6 +129,7 @@ def evaluate(
         baselines=[name for name in names if plans[name].model.baseline],
         entry=entry,
         twins=twins,
+        groups=groups,
         unseeded=[name for name in names if not plans[name].model.seeded],
         fingerprint=data_digest,
     )
@@ -127,7 +138,7 @@ def evaluate(
         parts = [part for result in results for part in result.parts]
         scans = [pl.scan_parquet(part, glob=False, hive_partitioning=False) for part in parts]
         table, fits = pl.concat(scans, how="diagonal"), [cast(Fit, result.record) for result in results]
-        return make_run(table, market, first, stop, resolved, fits=fits, failures=failures)
+        return make_run(table, market, first, stop, resolved, outside=outside, fits=fits, failures=failures)
 
 
 def model_names(models: str | Sequence[str]) -> list[str]:

@@ -30,11 +30,7 @@ def folds(
     for option, count in (("--train-days", train_days), ("--refit-every", refit_every)):
         if count is not None and count < 1:
             raise InputError(f"{option} must be at least 1, not {count}.")
-    days, span = market.days, f"The data runs from {market.days[0]} to {market.days[-1]}."
-    stop = len(days) if test_to is None else int(np.searchsorted(days, _day(test_to, "--test-to"), "right"))
-    first = 0 if test_from is None else int(np.searchsorted(days, _day(test_from, "--test-from")))
-    if first >= stop:
-        raise InputError(f"No trading day lies between --test-from and --test-to. {span}")
+    days, (first, stop) = market.days, steps_between(market, test_from, test_to)
     edges = day_edges(days[:stop], market.starts[:stop])
     if test_from is None and len(edges) == 2:
         if refit_every or (train_days or 1) > 1:
@@ -45,7 +41,7 @@ def folds(
         wanted = stop - round((len(edges) - 1) * TEST_SHARE) * usual
         first = int(edges[1 + np.abs(edges[1:-1] - wanted).argmin()])
     if first == 0:
-        raise InputError(f"--test-from {test_from} leaves no earlier day to train on. {span}")
+        raise InputError(f"--test-from {test_from} leaves no earlier day to train on. {_span(market)}")
     opens = np.concatenate([day_edges(days[:first], market.starts[:first]), edges[edges > first]]).tolist()
     trained, last = opens.index(first), len(opens) - 1
     if train_days is not None and train_days > trained:
@@ -57,6 +53,20 @@ def folds(
         Fold(opens[day - train_days if train_days else 0], opens[day], opens[min(day + every, last)])
         for day in range(trained, last, every)
     ]
+
+
+def steps_between(market: Source, test_from: Day, test_to: Day) -> tuple[int, int]:
+    """The first step of these days, and the one after their last."""
+    days = market.days
+    stop = len(days) if test_to is None else int(np.searchsorted(days, _day(test_to, "--test-to"), "right"))
+    first = 0 if test_from is None else int(np.searchsorted(days, _day(test_from, "--test-from")))
+    if first >= stop:
+        raise InputError(f"No trading day lies between --test-from and --test-to. {_span(market)}")
+    return first, stop
+
+
+def _span(market: Source) -> str:
+    return f"The data runs from {market.days[0]} to {market.days[-1]}."
 
 
 def _day(day: str | date, option: str) -> np.datetime64:

@@ -1,7 +1,6 @@
 """Signs that the future has reached the present: by a forecast, by an input, or by a wrong clock."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,6 +55,8 @@ def too_good(score: Score, settings: RunSettings) -> tuple[metrics.Metric, float
 
 def leaking_inputs(market: Market, settings: RunSettings) -> list[LeakingInput]:
     """The user's inputs that move in step with an outcome. `market` is a sample of the test period."""
+    if not settings["features"]:
+        return []
     entries = ENTRIES if market.kind == "bars" else [settings["entry"]]
     labels = [ReturnLabel(horizon, entry) for horizon in {1, *settings["horizons"]} for entry in entries]
     outcomes = {label: _standard_ranks(label.outcomes(market).ravel()) for label in labels}
@@ -73,7 +74,7 @@ def leaking_inputs(market: Market, settings: RunSettings) -> list[LeakingInput]:
 
 
 def early_stamps(market: Market, settings: RunSettings) -> list[EarlyStamp]:
-    """The targets that move with an earlier bar of another symbol far more than with its present one."""
+    """The symbols that move with a target's later bar far more than with its present one."""
     if settings["simulated"] or len(market.symbols) < 2:
         return []  # the simulator's clock is right, whatever lead is planted
     market = market.steps(max(len(market) - _LATEST_STEPS, 0), len(market))
@@ -83,43 +84,36 @@ def early_stamps(market: Market, settings: RunSettings) -> list[EarlyStamp]:
     moves = _standard_ranks(np.where(np.nan_to_num(within).any(0), within, whole))
     targets = np.flatnonzero(np.isin(market.symbols, settings["targets"]))
     outcomes = _standard_ranks(ReturnLabel(1, settings["entry"]).outcomes(market)[:, targets])
-    strongest: dict[str, EarlyStamp] = {}
-    for bars in range(1, 2 if market.clock.daily else MOST_LEAD + 1):
-        for leader, place, correlation in _strong_pairs(shifted(moves, 1 - bars), outcomes):
-            follower = market.symbols[targets[place]]
-            same_bar = _correlation(moves[:, leader], _standard_ranks(whole[:, targets[place]]))[0]
-            best = strongest[follower].correlation if follower in strongest else 0
-            if abs(correlation) > max(LEAD_RATIO * abs(same_bar), abs(best)):
-                strongest[follower] = EarlyStamp(
-                    market.symbols[leader], follower, bars, correlation, same_bar
-                )
-    return sorted(strongest.values(), key=lambda stamp: -abs(stamp.correlation))
-
-
-def _strong_pairs(moves: Array, outcomes: Array) -> Iterator[tuple[int, int, float]]:
-    """Each outcome's closest mover among a batch of them, where it is beyond the luckiest pair's chance."""
-    luck = math.sqrt(2 * math.log(moves.shape[1] * outcomes.shape[1] * MOST_LEAD)) + 2
-    known, values = (~np.isnan(outcomes)).astype(np.float32), np.nan_to_num(outcomes).astype(np.float32)
+    same_bar = _standard_ranks(whole[:, targets])
+    luck = math.sqrt(2 * math.log(moves.shape[1] * len(targets) * MOST_LEAD)) + 2  # of the luckiest pair
+    found = []
     for first in range(0, moves.shape[1], _LEADERS_AT_ONCE):
-        batch = moves[:, first : first + _LEADERS_AT_ONCE].T.astype(np.float32)
-        pairs = ((~np.isnan(batch)).astype(np.float32) @ known).clip(min=1)
-        correlation = np.nan_to_num(batch) @ values / pairs
-        correlation[(pairs < _FEWEST_PAIRS) | (np.abs(correlation) * np.sqrt(pairs) < luck)] = 0
-        for place in np.flatnonzero(np.abs(correlation).max(0) > LEAD_CORRELATION):
-            leader = int(np.abs(correlation[:, place]).argmax())
-            yield first + leader, int(place), float(correlation[leader, place])
+        batch = moves[:, first : first + _LEADERS_AT_ONCE]
+        same, _ = _correlations(batch, same_bar)
+        for bars in range(1, 2 if market.clock.daily else MOST_LEAD + 1):
+            lead, pairs = _correlations(shifted(batch, 1 - bars), outcomes)
+            least = np.maximum(LEAD_RATIO * np.abs(same), luck / np.sqrt(pairs)).clip(min=LEAD_CORRELATION)
+            size = np.where(np.abs(lead) > least, np.abs(lead), 0)
+            for leader in np.flatnonzero(size.any(1)):
+                pair = leader, size[leader].argmax()
+                names = market.symbols[first + leader], market.symbols[targets[pair[1]]]
+                found.append(EarlyStamp(*names, bars, float(lead[pair]), float(same[pair])))
+    return sorted(found, key=lambda stamp: -abs(stamp.correlation))
+
+
+def _correlations(moves: Array, outcomes: Array) -> tuple[Array, Array]:
+    """Of standard ranks, `[mover, target]`, and the steps that each pair shares."""
+    left, right = moves.T.astype(np.float32), outcomes.astype(np.float32)
+    pairs = (np.isfinite(left).astype(np.float32) @ np.isfinite(right).astype(np.float32)).clip(min=1)
+    return np.nan_to_num(left) @ np.nan_to_num(right) / pairs * (pairs >= _FEWEST_PAIRS), pairs
 
 
 def _beyond_chance(values: Array, outcomes: Array, label: ReturnLabel) -> float:
-    correlation, pairs = _correlation(values, outcomes)
-    return correlation if abs(correlation) * math.sqrt(pairs / label.horizon) > 5 else 0.0
-
-
-def _correlation(*columns: Array) -> tuple[float, int]:
-    known = ~np.isnan(columns[0] + columns[1])
-    first, second = (column[known] for column in columns)
-    varies = known.any() and np.ptp(first) > 0 and np.ptp(second) > 0
-    return float(np.corrcoef(first, second)[0, 1]) if varies else 0.0, int(known.sum())
+    known = ~np.isnan(values + outcomes)
+    if not (known.any() and np.ptp(values[known]) and np.ptp(outcomes[known])):
+        return 0.0
+    correlation = float(np.corrcoef(values[known], outcomes[known])[0, 1])
+    return correlation if abs(correlation) * math.sqrt(known.sum() / label.horizon) > 5 else 0.0
 
 
 def _standard_ranks(values: Array) -> Array:

@@ -134,6 +134,17 @@ def _spread(cells: Cells) -> tuple[Array, Array]:
     return BASIS_POINTS * np.where(quoted, cells.spread, 0), quoted
 
 
+def _saving(cells: Cells) -> tuple[Array, Array]:
+    """Against a coin that picks when to cross, a choice gains half of the move."""
+    later = cells.tradable.outcome
+    return BASIS_POINTS * np.sign(cells.forecast) * later.values / 2, later.known
+
+
+def _half_spread(cells: Cells) -> tuple[Array, Array]:
+    quoted = cells.scored & ~np.isnan(cells.spread)
+    return BASIS_POINTS * np.where(quoted, cells.spread, 0) / 2, quoted
+
+
 _ANY_SCORE: dict[str, Any] = {"needs_unit": False}
 _TRADABLE: dict[str, Any] = {"needs_unit": False, "kinds": ("bars",), "tested": ("bars",)}
 
@@ -153,6 +164,8 @@ DIRECTION = PerStock("direction_accuracy", "Direction", ".1%", _right_signs)
 MSE_RATIO = PerStock("price_mse_vs_no_change", "MSE ratio", ".4f", _price_errors)
 EDGE = Metric("edge_bp", "Edge bp", ".1f", _edge, kinds=("book",))
 SPREAD = Metric("spread_bp", "Spread bp", ".1f", _spread, kinds=("book",))
+SAVING = Metric("saving_bp", "Saving bp", ".2f", _saving, kinds=("book",))
+HALF_SPREAD = Metric("half_spread_bp", "Half-spread bp", ".2f", _half_spread, kinds=("book",))
 COVERAGE = Metric("coverage", "Rows forecast", ".1%", lambda c: (c.covered, c.scored), **_ANY_SCORE)
 
 # In the order of the leaderboard. A terminal shows as many as fit.
@@ -169,6 +182,8 @@ METRICS: list[Metric] = [
     TRADABLE_TIMING,
     EDGE,
     SPREAD,
+    SAVING,
+    HALF_SPREAD,
     PerStock("mse", "MSE bp²", ".4g", lambda c: (c.error**2, c.scored), shown_times=BASIS_POINTS**2),
     PerStock("mae", "MAE bp", ".2f", lambda c: (np.abs(c.error), c.scored), shown_times=BASIS_POINTS),
     PerStock("price_mse", "Price MSE", ".4g", lambda c: ((c.error * c.price) ** 2, c.scored)),

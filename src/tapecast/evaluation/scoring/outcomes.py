@@ -85,7 +85,7 @@ class Cells:
     """One model on the scored rows. Every array is 0, or false, in the other cells."""
 
     signal: Signal
-    tradable: Signal  # from the first price that can be traded; for books, the same as `signal`
+    tradable: Signal  # from the first price that can be traded; for books, the next step's mid-price
     price: Array  # at the time of the forecast
     covered: Array  # the model gave a forecast; elsewhere the label's baseline stands in
     bounded: Array  # it gave an interval

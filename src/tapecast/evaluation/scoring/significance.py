@@ -45,8 +45,6 @@ class Evidence:
 
     def standard_error(self, horizon: int) -> tuple[float, int] | None:
         """With its degrees of freedom; None if the steps make too few nearly independent blocks."""
-        from statsmodels.stats.sandwich_covariance import S_hac_simple  # slow to import
-
         steps = int(np.count_nonzero(self.weight))
         lags = max(HORIZONS_PER_BLOCK * horizon, int(math.sqrt(steps) / 2))
         blocks = steps // lags
@@ -54,8 +52,9 @@ class Evidence:
             return None
         # Newey-West's weights miss part of the overlap, and measure from the sample's own mean.
         share_seen = (1 - (horizon**2 - 1) / (3 * horizon * lags)) * (1 - 1 / blocks)
-        variance = S_hac_simple(self.added - self.estimate * self.weight, nlags=lags).item()
-        return math.sqrt(max(variance, 0) / share_seen), blocks - 1
+        # Their sum of autocovariances is the mean square of all moving sums.
+        moving = np.convolve(self.added - self.estimate * self.weight, np.ones(lags + 1))
+        return math.sqrt(moving @ moving / (lags + 1) / share_seen), blocks - 1
 
     def test(self, horizon: int) -> Comparison:
         """Diebold and Mariano's test of whether the figure is above zero."""
@@ -86,7 +85,6 @@ def either_sign(comparison: Comparison) -> Comparison:
 def holm_adjust(family: Sequence[Comparison]) -> None:
     """Fill in `p_adjusted` and `significant` for each comparison that had enough data."""
     tested = [(p_value, one) for one in family if (p_value := one["p_value"]) is not None]
-    # statsmodels has this too, but runs a full garbage collection on every call.
     adjusted = 0.0
     for rank, (p_value, comparison) in enumerate(sorted(tested, key=lambda pair: pair[0])):
         adjusted = min(max(adjusted, (len(tested) - rank) * p_value), 1.0)

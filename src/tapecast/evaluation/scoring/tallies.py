@@ -42,6 +42,7 @@ class Tallies:
     ) -> None:
         self._models, self._is_book = list(dict.fromkeys([NO_CHANGE, *models])), settings["kind"] == "book"
         self._baseline = ReturnLabel(horizon, settings["entry"]).baseline
+        self._step = np.timedelta64(settings["step_ms"], "ms")
         absent = [name for name in _GIVEN if name not in forecasts.collect_schema()]
         self._forecasts = (
             forecasts.lazy()
@@ -88,10 +89,9 @@ class Tallies:
         actual, price = part.arrays(rows[NO_CHANGE], "actual", "price")
         outcome = Outcome(actual)
         scored, spread = outcome.known, np.full(actual.shape, np.nan)
-        tradable = outcome if later is None else Outcome(np.where(scored, later, np.nan))
         if self._is_book:
-            bid, ask = part.arrays(quotes.lazy().filter(part.covers()), "bid_price_1", "ask_price_1")
-            spread = (ask - bid) / price
+            spread, later = self._next_quotes(part, quotes, price, actual)
+        tradable = outcome if later is None else Outcome(np.where(scored, later, np.nan))
         price, baseline_error = np.where(scored, price, 0.0), scored * (outcome.values - self._baseline) ** 2
         for model, (past, tradable_past) in self._past.items():
             given, given_tradable, lower, upper = part.arrays(rows[model], *_GIVEN)
@@ -113,6 +113,13 @@ class Tallies:
                     stock_weight=self._stock_weight,
                 ),
             )
+
+    def _next_quotes(self, part: Panel, quotes: Table, price: Array, actual: Array) -> tuple[Array, Array]:
+        """A book's spread over its price, and what is left of the outcome from the next step's mid-price."""
+        wider = Panel(np.union1d(part.times, part.times + self._step), part.symbols)
+        bid, ask = wider.arrays(quotes.lazy().filter(wider.covers()), "bid_price_1", "ask_price_1")
+        now = np.searchsorted(wider.times, part.times)
+        return (ask - bid)[now] / price, price * (1 + actual) / ((bid + ask)[now + 1] / 2) - 1
 
     def _survey(self) -> tuple[Array, Array, dict[str, float]]:
         """Each stock's rows and weight in R², and for books where each model's strongest forecasts begin."""

@@ -9,9 +9,11 @@ from tapecast.evaluation.scoring.guards import EarlyStamp, LeakingInput, ceiling
 from tapecast.evaluation.scoring.metrics import (
     COVERAGE,
     EDGE,
+    HALF_SPREAD,
     PAIRED,
     R2,
     RANK_IC,
+    SAVING,
     SPREAD,
     TIMING,
     TRADABLE_IC,
@@ -120,7 +122,7 @@ class Judge:
     def _misdated(self, stamps: Sequence[EarlyStamp]) -> Finding | None:
         if not (stamps and self._patterns):
             return None
-        leaders = listed(list(dict.fromkeys(stamp.leader for stamp in stamps)))
+        leaders = listed(sorted({stamp.leader for stamp in stamps}), 10)
         headline = f"Likely a clock error: the bars of {leaders} seem to be stamped before they are known."
         return Finding(None, headline, _stamp_notes(stamps), self._best())
 
@@ -165,17 +167,15 @@ class Judge:
         return [f"It does not beat no-change on the size of returns: {_figure(best, R2)}."] if sized else []
 
     def _tradability(self, best: Score) -> list[str]:
-        edge, spread = EDGE.of(best), SPREAD.of(best)
-        if edge is not None and spread is not None:
-            return [
-                f"The edge is {'below' if edge < spread else 'above'} the spread: the strongest tenth of its "
-                f"forecasts earn {edge:.1f} bp against a spread of {spread:.1f} bp, before fees."
-            ]
+        if self._settings["kind"] == "book":
+            return _against_the_spread(best)
         tested = [metric for metric in (TRADABLE_IC, TRADABLE_TIMING) if metric.test_of(best)]
         shown = (
             [m for m in tested if m.passes(best)] or [m for m in tested if _looks_positive(best, m)] or tested
         )
-        return [f"From {self._entry} it has {_figure(best, metric)}." for metric in shown[:1]]
+        same_entry = entry_price(self._settings["entry"]) == self._entry
+        where = "Where no price limit is in the way," if same_entry else f"From {self._entry}"
+        return [f"{where} it has {_figure(best, metric)}." for metric in shown[:1]]
 
     def _pattern(self, score: Score) -> Metric | None:
         """The first of `CLAIMS` that the score passes. Timing stands in for R² where there is no unit."""
@@ -202,13 +202,30 @@ def lead_metric(score: Score) -> Metric:
     return next((metric for metric in CLAIMS if metric.test_of(score)), R2)
 
 
+def _against_the_spread(score: Score) -> list[str]:
+    edge, spread, saving, half_spread = (one.of(score) for one in (EDGE, SPREAD, SAVING, HALF_SPREAD))
+    notes = []
+    if edge is not None and spread is not None:
+        notes.append(
+            f"The edge is {'below' if edge < spread else 'above'} the spread: the strongest tenth of its "
+            f"forecasts earn {edge:.1f} bp against a spread of {spread:.1f} bp, before fees."
+        )
+    if saving is not None and half_spread and score["horizon"] > 1:
+        notes.append(
+            f"On an order that must be done anyway, crossing at once or at the horizon as it says saves "
+            f"{saving:.2f} bp, of a half-spread of {half_spread:.2f} bp."
+        )
+    return notes
+
+
 def _stamp_notes(stamps: Sequence[EarlyStamp]) -> list[str]:
     return [
-        f"{stamp.follower} moves with the bar of {stamp.leader} that is stamped {stamp.bars} earlier "
+        f"{stamp.leader} moves with {stamp.follower}'s {later} "
         f"(correlation {stamp.correlation:.2f}) far more than with its present one ({stamp.same_bar:.2f}). "
-        f"If those bars are stamped at their start, give --stamps {stamp.leader}=start; if in another zone, "
-        "--timezone. If their market only closes later, give --entry next-open."
+        f"If its bars are stamped at their start, give --stamps {stamp.leader}=start; if in another zone, "
+        "--timezone. If its market only closes later, give --entry next-open."
         for stamp in stamps[:1]
+        for later in ["next bar" if stamp.bars == 1 else f"bar {stamp.bars} steps later"]
     ]
 
 

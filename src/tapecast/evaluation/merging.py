@@ -1,0 +1,91 @@
+"""Add outside forecasts to a forecasts table, on the rows that all share."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from tapecast.errors import InputError
+from tapecast.evaluation.outside import OPTIONAL, OutsideForecasts
+from tapecast.evaluation.panel import NO_CHANGE, Table, collected, distinct
+from tapecast.evaluation.records import RunSettings
+from tapecast.market.store import Source
+
+LARGEST_RETURNS = 10  # times the outcomes' mean size; larger forecasts are in some other unit
+CELL = ["symbol", "timestamp", "horizon"]
+_MODEL, _FORECAST = pl.col("model"), pl.col("forecast")
+
+
+class Merged(NamedTuple):
+    forecasts: Table
+    settings: RunSettings
+    notes: list[str]
+
+
+def keep_test_rows(
+    outside: OutsideForecasts, market: Source, first: int, stop: int, horizons: Sequence[int]
+) -> None:
+    """Leave out what a run on these steps and horizons cannot score. It is known before any fit."""
+    times = market.steps(first, stop).times[[0, -1]].tolist()
+    days = f"{market.days[first]} to {market.days[stop - 1]}"
+    outside.keep(pl.col("timestamp").is_between(*times), f"lie outside the test period, {days}")
+    horizon = pl.col("horizon")
+    outside.keep(horizon.is_in(horizons).fill_null(True), "are for a horizon that --horizon lacks", horizon)
+
+
+def with_outside(table: Table, sources: Sequence[OutsideForecasts], settings: RunSettings) -> Merged:
+    """`table` has at least no-change's rows, which say what can be scored."""
+    if not sources:
+        return Merged(table, settings, [])
+    offered = collected(table.lazy().filter(_MODEL == NO_CHANGE).select(*CELL, "price", "actual"))
+    taken, tables = set(distinct(table, "model")), []
+    for source in sources:
+        rows = _beside_outcomes(source, offered, settings["horizons"]).filter(_MODEL != NO_CHANGE)
+        for prefix in (f"{source.name}/", f"{len(tables) + 1}/"):
+            if taken & set(rows["model"].unique()):
+                rows = rows.with_columns(model=prefix + _MODEL)
+        taken |= set(rows["model"].unique())
+        tables.append(rows)
+    rows, notes = pl.concat(tables), [note for source in sources for note in source.notes]
+
+    everyone = _MODEL.n_unique().over("horizon")
+    shared = rows.filter(pl.len().over(CELL) == everyone).select(CELL).unique()
+    if shared.is_empty() and len(rows):
+        raise InputError("The outside forecasts have no row in common. Score each by itself.")
+    judged = pl.col("horizon").is_in(rows["horizon"].unique().implode())
+    count = len(offered.filter(judged))
+    if len(shared) < count:
+        share = f"{min(len(shared) / count, 0.999):.1%} of the test period's {count:,} rows"
+        notes.insert(0, f"The outside forecasts cover {share}, and only those are scored.")
+    elif not all(source.is_ours for source in sources):
+        notes.insert(0, f"The outside forecasts cover all of the test period's {count:,} rows.")
+    kept = pl.concat([shared, offered.filter(~judged).select(CELL)]).lazy()
+    added = rows.drop("is_return").with_columns(
+        price=pl.when(rows["is_return"]).then(pl.col("price") * (1 + _FORECAST))
+    )
+    if not added["tradable"].count():
+        added = added.drop("tradable")
+    forecasts = pl.concat([table.lazy(), added.lazy()], how="diagonal")
+    unitless = rows.filter(~pl.col("is_return"))["model"].unique(maintain_order=True)
+    settings = settings | {"unitless": list(dict.fromkeys(name.partition("#")[0] for name in unitless))}
+    return Merged(forecasts.join(kept, CELL, how="semi", maintain_order="left"), settings, notes)
+
+
+def _beside_outcomes(
+    source: OutsideForecasts, offered: pl.DataFrame, horizons: Sequence[int]
+) -> pl.DataFrame:
+    """With a row for each horizon, its `actual`, and the `price` at the time."""
+    each = pl.when(pl.col("horizon").is_null()).then(pl.lit(list(horizons), pl.List(pl.Int32)))
+    rows = source.rows.with_columns(horizon=each.otherwise(pl.concat_list("horizon"))).explode("horizon")
+    source.rows = rows.join(offered, CELL, how="left", maintain_order="left")
+    fault = "are for rows that get none: not a target, outside the universe, or without a price"
+    source.keep(pl.col("price").is_not_null(), fault, pl.col("symbol"))
+    if not source.is_ours:
+        too_large = _FORECAST.abs().mean() > LARGEST_RETURNS * pl.col("actual").abs().mean()
+        unfit = pl.col("is_return") & too_large.fill_null(False).over("model")
+        for model in source.rows.filter(unfit)["model"].unique(maintain_order=True):
+            source.notes.append(
+                f"The forecasts of {model} are too large for returns (0.01 is 1%): they count as scores."
+            )
+        source.rows = source.rows.with_columns(is_return=pl.col("is_return") & ~unfit)
+    return source.rows.select("model", *CELL, "forecast", *OPTIONAL, "price", "actual", "is_return")

@@ -1,0 +1,174 @@
+"""Read forecasts that were made elsewhere, and put them on a market's symbols and clock."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from tapecast.errors import InputError
+from tapecast.evaluation.leaderboard import listed
+from tapecast.evaluation.panel import NO_CHANGE
+from tapecast.evaluation.records import RunSettings
+from tapecast.evaluation.run import RUN_MARKER, Run
+from tapecast.market.by_symbol import match_symbols
+from tapecast.market.durations import parse_horizon
+from tapecast.market.readers.keyed import read_keyed
+from tapecast.market.store import Source
+from tapecast.market.zones import on_one_clock
+
+# If a table has one of these columns, it holds the forecasts. Only the first is taken to hold returns.
+VALUE_COLUMNS = ("forecast", "score", "prediction", "pred", "factor", "signal", "alpha")
+MAX_MODELS = 100
+KEYS = ("model", "symbol", "timestamp", "horizon")
+OPTIONAL = ("tradable", "lower", "upper")
+_TIME, _SYMBOL, _FORECAST = pl.col("timestamp"), pl.col("symbol"), pl.col("forecast")
+
+
+@dataclass
+class OutsideForecasts:
+    """One file's, or frame's."""
+
+    name: str  # of its model, unless a column says
+    rows: pl.DataFrame  # `KEYS`, `forecast`, `OPTIONAL` and `is_return`; with no `horizon`, for every one
+    made_with: RunSettings | None = None  # if it comes from a saved run
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether tapecast wrote the table."""
+        return NO_CHANGE in self.rows["model"]
+
+    def keep(self, wanted: pl.Expr, fault: str, named: pl.Expr | None = None) -> None:
+        """Leave out the other rows, and say so. If none is wanted, that is an error."""
+        kept, lost = self.rows.filter(wanted), self.rows.filter(~wanted)
+        if len(lost):
+            examples = [] if named is None else lost.select(named.unique().sort()).to_series().to_list()
+            fault += f" ({listed(examples, 3)})" * bool(examples)
+            if kept.is_empty():
+                raise InputError(f"All the forecasts of {self.name} {fault}. Check that they fit this data.")
+            self.notes.append(f"{len(lost):,} forecasts of {self.name} {fault}, and are left out.")
+        self.rows = kept
+
+
+def read_outside(sources: Any, market: Source) -> list[OutsideForecasts]:
+    """From a path, a frame or a run, a list of those, or a mapping of names to those."""
+    if not isinstance(sources, Mapping):
+        each = sources if isinstance(sources, list | tuple) else [] if sources is None else [sources]
+        return [_read(source, None, market) for source in each]
+    return [_read(source, str(name), market) for name, source in sources.items()]
+
+
+def _read(source: Any, name: str | None, market: Source) -> OutsideForecasts:
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        folder = path.parent if path.name == "forecasts.parquet" else path
+        name = name or folder.resolve().name.partition(".")[0].strip("*?") or None
+        source = Run.load(folder) if (folder / RUN_MARKER).is_file() else source
+    made_with = source.settings if isinstance(source, Run) else None
+    table = source.forecasts if isinstance(source, Run) else read_keyed(source)
+    name = (name or "outside").lower()
+    if "timestamp" not in table:
+        raise InputError(f"The forecasts of {name} have no times. Name that column timestamp or date.")
+    table = (
+        table.drop("utc_offset", strict=False) if market.clock.daily else on_one_clock(table, market.zones)
+    )
+    outside = OutsideForecasts(name, _long(table, name, market), made_with)
+    _match_symbols(outside, market)
+    _match_times(outside, market)
+    return outside
+
+
+def _long(table: pl.DataFrame, name: str, market: Source) -> pl.DataFrame:
+    """One row per forecast, from any of the layouts."""
+    ours = {*KEYS, *OPTIONAL, *VALUE_COLUMNS, "price"}
+    named = {column.strip().lower(): column for column in table.columns[::-1]}
+    table = table.rename({column: plain for plain, column in named.items() if plain in ours})
+    numbers = [column for column in table.columns if table[column].dtype.is_numeric() and column not in KEYS]
+    if "symbol" not in table:
+        if match_symbols(numbers, market.symbols):
+            keys = [key for key in KEYS if key in table]
+            table = table.unpivot(numbers, index=keys, variable_name="symbol", value_name="score")
+        elif len(market.symbols) == 1:
+            table = table.with_columns(symbol=pl.lit(market.symbols[0]))
+        else:
+            raise InputError(
+                f"The forecasts of {name} name none of the data's symbols ({listed(market.symbols, 3)}). "
+                "Give them a column named symbol, or one column for each symbol."
+            )
+    values = [column for column in VALUE_COLUMNS if column in table][:1] or numbers
+    if not values or not table[values[0]].dtype.is_numeric():
+        raise InputError(
+            f"{name} has no forecasts that are all numbers. Put them in a column named forecast."
+        )
+    if len(values) > MAX_MODELS or ("model" in table and table["model"].n_unique() > MAX_MODELS):
+        raise InputError(f"{name} holds more than {MAX_MODELS} models. Score them a part at a time.")
+    return pl.concat(
+        _one_column(table, value, name if len(values) == 1 else value, market) for value in values
+    )
+
+
+def _one_column(table: pl.DataFrame, value: str, name: str, market: Source) -> pl.DataFrame:
+    model = pl.col("model").cast(pl.String).fill_null(name) if "model" in table else pl.lit(name)
+    is_return = pl.lit(value == "forecast")
+    if "price" in table and "model" in table and NO_CHANGE in table["model"].cast(pl.String):
+        is_return = pl.col("price").is_not_null()
+    horizon = pl.lit(None)
+    if "horizon" in table:
+        written = table["horizon"].drop_nulls().unique().to_list()
+        steps = [parse_horizon(str(one).removesuffix(".0"), market.clock.step_ms) for one in written]
+        horizon = pl.col("horizon").replace_strict(written, steps, default=None)
+    rows = table.select(
+        model=model.str.to_lowercase(),
+        symbol=_SYMBOL.cast(pl.String),
+        timestamp=_TIME.cast(pl.Datetime("us")),
+        horizon=horizon.cast(pl.Int32),
+        forecast=pl.col(value).cast(pl.Float64).fill_nan(None),
+        **{
+            column: (pl.col(column) if column in table else pl.lit(None)).cast(pl.Float64, strict=False)
+            for column in OPTIONAL
+        },
+        is_return=is_return,
+    ).drop_nulls("forecast")
+    if rows.is_empty():
+        raise InputError(f"The forecasts of {name} are all empty. Export them again.")
+    return rows
+
+
+def _match_symbols(outside: OutsideForecasts, market: Source) -> None:
+    found = match_symbols(outside.rows["symbol"].drop_nulls().unique(), market.symbols)
+    outside.rows = outside.rows.with_columns(_SYMBOL.replace(found))
+    outside.keep(_SYMBOL.is_in(market.symbols).fill_null(False), "have a symbol that the data lacks", _SYMBOL)
+
+
+def _match_times(outside: OutsideForecasts, market: Source) -> None:
+    rows, step = outside.rows, pl.duration(milliseconds=market.clock.step_ms)
+    if len(twice := rows.filter(pl.struct(KEYS).is_duplicated())):
+        if len(clashing := twice.filter(_FORECAST.n_unique().over(KEYS) > 1)):
+            raise InputError(f"{outside.name} has different forecasts for {_place(clashing)}. Keep one.")
+        outside.keep(pl.struct(KEYS).is_first_distinct(), "repeat an earlier row", _SYMBOL)
+    if market.clock.daily:
+        time = _TIME.dt.truncate("1d")
+    elif market.kind == "book":  # as with quotes, a forecast counts from the first step at or after its time
+        time = (_TIME - pl.duration(microseconds=1)).dt.truncate(f"{market.clock.step_ms}ms") + step
+    else:
+        moved = [] if outside.is_ours else market.notes.get("stamped_at_start", [])
+        time = pl.when(_SYMBOL.is_in(moved)).then(_TIME + step).otherwise(_TIME) if moved else _TIME
+        outside.notes += [
+            f"The times of {outside.name} were moved to their bars' end, as the data's."
+        ] * bool(moved)
+    outside.rows = outside.rows.sort("timestamp", maintain_order=True).with_columns(
+        timestamp=time.cast(pl.Datetime("ms"))
+    )
+    clock = pl.Series(market.steps(0, len(market)).times).implode()
+    shown = _TIME.dt.date() if market.clock.daily else _TIME
+    outside.keep(_TIME.is_in(clock).fill_null(False), "have a time that is not on the data's clock", shown)
+    outside.keep(pl.struct(KEYS).is_last_distinct(), "are followed by another in the same step")
+    order = rows["model"].unique(maintain_order=True)
+    outside.rows = outside.rows.sort(pl.col("model").cast(pl.Enum(order)), maintain_order=True)
+
+
+def _place(rows: pl.DataFrame) -> str:
+    return f"{rows['symbol'][0]!r} at {rows['timestamp'][0]}".removesuffix(" 00:00:00")

@@ -1,0 +1,136 @@
+"""Judge forecasts from any tool as `evaluate` judges its own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tapecast.errors import InputError
+from tapecast.evaluation.assembly import make_run, run_settings
+from tapecast.evaluation.merging import CELL, keep_test_rows
+from tapecast.evaluation.outside import OutsideForecasts, read_outside
+from tapecast.evaluation.panel import NO_CHANGE
+from tapecast.evaluation.run import Run
+from tapecast.evaluation.scoring.diagnostics import DECAY
+from tapecast.experiments.folds import Day, steps_between
+from tapecast.labels import Horizon, ReturnLabel, check_entry, forecastable, horizon_steps
+from tapecast.market import Market, read
+from tapecast.market.market import Array
+from tapecast.market.reading import joined
+from tapecast.market.store import fingerprint
+
+
+def score(
+    forecasts: Any,
+    data: Any,
+    *,
+    horizon: Horizon = None,
+    entry: str | None = None,
+    test_from: Day = None,
+    test_to: Day = None,
+    targets: str | Sequence[str] | None = None,
+    index: str | Sequence[str] | None = None,
+    groups: str | None = None,
+    **reading: Any,
+) -> Run:
+    """Score, test and diagnose forecasts on the rows that they cover. The `Run` can be traded and reported.
+
+    Args:
+        forecasts: A path, a frame, a pandas series or a `Run`; a list of those; or a mapping of names to
+            them. A row's time is that of the last observation used.
+        data: A `Market`, or anything that `tapecast.read` takes.
+        horizon: What the forecasts are for. By default their `horizon` column says, or else it is one bar.
+        entry: Bars: the price at which the outcome starts: `close`, `next-open` or `next-close`.
+        test_from, test_to: The first and last day to score. No outcome reaches past `test_to`.
+        targets: Score only these symbols.
+        index: Symbols that are indices: they are the backtest's benchmark, and are not scored.
+        groups: A column, such as a sector, within which to give the rank IC too.
+        reading: The keywords of `tapecast.read`, such as `universe`.
+
+    The forecasts of a saved run keep its entry, last test day, index and baselines.
+    """
+    if not isinstance(data, Market):
+        market = read(data, **{"carry": groups} | reading)
+    else:
+        market = joined(data, **reading) if reading else data
+    sources = read_outside(forecasts, market)
+    if not sources:
+        raise InputError("No forecasts were named. Give a file or a frame.")
+    made = sources[0].made_with if len(sources) == 1 else None
+    if made:
+        entry, test_to, index = entry or made["entry"], test_to or made["test_to"], index or made["market"]
+        index = index if index != made["market"] else sorted(set(made["market"]) & set(market.symbols))
+    check_entry(entry := entry or "close", market.kind)
+    horizons, (earliest, limit) = (
+        _horizons(horizon, sources, market),
+        steps_between(market, test_from, test_to),
+    )
+    for source in sources:
+        keep_test_rows(source, market, earliest, limit, horizons)
+
+    times = pl.concat(source.rows["timestamp"] for source in sources).to_numpy()
+    first, last = np.searchsorted(market.times, [times.min(), times.max()]).tolist()
+    stop = min(limit, last + 1 + ReturnLabel(max(*horizons, *DECAY), "next-close").reach)
+    indices = _symbols(index, market)
+    is_target = np.isin(market.symbols, _symbols(targets, market) or _offered(sources, market))
+    is_target &= ~np.isin(market.symbols, indices)
+    wanted = (forecastable(market) & is_target)[first : last + 1]
+    labels = [ReturnLabel(horizon, entry) for horizon in horizons]
+    table = pl.concat(_no_change(market, label, first, wanted) for label in labels)
+    settings = run_settings(
+        market,
+        first,
+        last + 1,
+        horizons=horizons,
+        entry=entry,
+        targets=np.array(market.symbols)[is_target].tolist(),
+        market=indices,
+        groups=groups,
+        features=[],
+        models={},
+        fingerprint=fingerprint(market),
+    )
+    if made:
+        settings["baselines"], settings["twins"] = made["baselines"], made["twins"]
+    return make_run(_with_intervals(table, sources[0]), market, first, stop, settings, outside=sources)
+
+
+def _horizons(horizon: Horizon, sources: Sequence[OutsideForecasts], market: Market) -> tuple[int, ...]:
+    written = pl.concat(source.rows["horizon"] for source in sources).drop_nulls().unique().to_list()
+    return horizon_steps(written or None if horizon is None else horizon, market)
+
+
+def _symbols(symbols: str | Sequence[str] | None, market: Market) -> list[str]:
+    named = [symbols] if isinstance(symbols, str) else list(symbols or [])
+    market.columns(named)  # refuses one that the data lacks
+    return named
+
+
+def _offered(sources: Sequence[OutsideForecasts], market: Market) -> list[str]:
+    """A run's own table has rows for all of its targets, and so says what they were."""
+    if all(source.is_ours for source in sources):
+        return pl.concat(source.rows["symbol"] for source in sources).unique().to_list()
+    return list(market.symbols)
+
+
+def _no_change(market: Market, label: ReturnLabel, first: int, wanted: Array) -> pl.DataFrame:
+    """The forecast of no skill, for the cells that `wanted` marks from step `first` on."""
+    steps, columns = np.nonzero(wanted)
+    seen = market.steps(first, first + len(wanted) + label.reach)
+    return pl.select(
+        model=pl.lit(NO_CHANGE),
+        symbol=pl.Series(market.symbols, dtype=pl.String).gather(columns),
+        timestamp=pl.Series(seen.times[steps]),
+        horizon=pl.lit(label.horizon, pl.Int32),
+        forecast=pl.lit(label.baseline),
+        price=pl.Series(seen.price[steps, columns] * (1 + label.baseline)),
+        actual=pl.Series(label.outcomes(seen)[steps, columns], nan_to_null=True),
+    )
+
+
+def _with_intervals(table: pl.DataFrame, source: OutsideForecasts) -> pl.DataFrame:
+    """No-change has intervals only if they come with the forecasts."""
+    given = source.rows.filter(model=NO_CHANGE).select(*CELL, "lower", "upper")
+    joined = table.join(given, CELL, how="left", maintain_order="left")
+    return joined.select(pl.exclude("price", "actual"), "price", "actual")
