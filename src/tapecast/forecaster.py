@@ -22,9 +22,10 @@ from tapecast.labels import (
     tradable_entry,
 )
 from tapecast.live.export import export
-from tapecast.live.stream import Stream
-from tapecast.market import Market, read
+from tapecast.live.stream import ROW_OPTIONS, Stream
+from tapecast.market import Market
 from tapecast.market.market import Array, last_true
+from tapecast.market.reading import as_market
 from tapecast.models.registry import DEFAULT_MODEL, find, resolve
 from tapecast.pipeline import storage
 from tapecast.pipeline.fitting import FEWEST_STEPS, fit, fitted_featurizer
@@ -234,10 +235,17 @@ class Forecaster:
         market = self._accepted(data, **reading).select(self.fitted.spec.symbols)
         return estimator.graph(self.fitted.input_maker(market).run(market), np.arange(len(market)))
 
-    def stream(self, history: Any = None, *, expect: Iterable[str] = (), engine: str = "auto") -> Stream:
+    def stream(
+        self, history: Any = None, *, expect: Iterable[str] = (), engine: str = "auto", **reading: Any
+    ) -> Stream:
         """A live forecaster that takes rows one by one, warmed up on `history`. `Stream` has the details."""
-        market = None if history is None else self._accepted(history)
-        return Stream(self.fitted, market, expect=expect, engine=engine)
+        for_rows = {name: reading[name] for name in ROW_OPTIONS if name in reading}
+        if history is None or isinstance(history, Market):  # its times are settled
+            reading = {
+                name: value for name, value in reading.items() if name not in ("stamps", "date_format")
+            }
+        market = None if history is None else self._accepted(history, **reading)
+        return Stream(self.fitted, market, expect=expect, engine=engine, **for_rows)
 
     def export(self, path: str | Path, *, overwrite: bool = False) -> list[Path]:
         """Write the network as ONNX, and return the files: several where each stock has its own."""
@@ -268,7 +276,9 @@ class Forecaster:
 
     def _accepted(self, data: Any, **reading: Any) -> Market:
         spec = self.fitted.spec
-        market = as_market(data, clock=spec.reading_clock, **reading)
+        if reading or not isinstance(data, Market):
+            reading |= {"clock": spec.reading_clock, "features": spec.features}
+        market = as_market(data, **reading)
         spec.check_data(market)
         return market
 
@@ -286,10 +296,6 @@ class Forecaster:
         if not market.eligible[last_day].any():
             return f"None of the stocks to forecast is in the --universe on {market.days[-1]}."
         return f"Too few rows: a forecast needs a two-sided book with {spec.history} unbroken steps."
-
-
-def as_market(data: Any, **reading: Any) -> Market:
-    return data if isinstance(data, Market) else read(data, **reading)
 
 
 def _tradable_entry(market: Market, symbols: Array, horizon: int) -> str | None:

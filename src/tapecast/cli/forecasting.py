@@ -79,7 +79,7 @@ def predict(
     ranking: Ranking,
     account: Holdings,
     costs: Costs,
-    reading: Annotated[options.Reading, Without("every")],
+    reading: Annotated[options.Reading, Without("every", "features")],
     output: options.Output,
 ) -> None:
     """Rank the symbols by their latest forecasts, or give the orders that follow from them."""
@@ -90,7 +90,7 @@ def predict(
         check_table(out, overwrite=output.overwrite)
     forecaster = Forecaster.load(model, device=device)
     spec = forecaster.fitted.spec
-    market = read_market(data, reading, spec.reading_clock)
+    market = read_market(data, reading, spec)
     with progress.shown():
         table = forecaster.predict(
             market, all=every_row, **ranking.keywords(), **account.keywords(), **costs.keywords()

@@ -12,8 +12,9 @@ from tapecast.cli.options import Data, Json, Output, Reading
 from tapecast.outputs import MARKETS
 
 if TYPE_CHECKING:
-    from tapecast.market import Clock, Market
+    from tapecast.market import Market
     from tapecast.market.store import Source
+    from tapecast.pipeline.model import ModelSpec
 
 _LISTED = 12
 
@@ -52,11 +53,12 @@ def convert(
         )
 
 
-def read_market(data: list[str], reading: Reading, clock: "Clock | None" = None, **more: Any) -> "Market":
+def read_market(data: list[str], reading: Reading, model: "ModelSpec | None" = None, **more: Any) -> "Market":
     """Read a command's data, with a note on standard error if any of it is set aside or changed."""
     from tapecast.market import read
 
-    market = read(data, clock=clock, **reading.keywords(), **more)
+    asked = {"clock": model.reading_clock, "features": model.features} if model else {}
+    market = read(data, **reading.keywords() | asked | more)
     _remark_on(market.notes)
     return market
 

@@ -32,7 +32,7 @@ def stream(
     ] = "auto",
     device: options.Device = "cpu",
     *,
-    reading: Annotated[options.Reading, Without("every")],
+    reading: Annotated[options.Reading, Without("every", "features")],
 ) -> None:
     """Read canonical rows as JSON Lines, and write each step's forecasts as soon as it is complete.
 
@@ -40,14 +40,15 @@ def stream(
     """
     from tapecast.forecaster import Forecaster
     from tapecast.live.lines import serve
-    from tapecast.live.stream import Stream
+    from tapecast.live.stream import ROW_OPTIONS, Stream
 
-    if not history and reading.keywords():
-        raise InputError("Options such as --column and --symbol describe --history files. Give some.")
     forecaster = Forecaster.load(model, device=device)
-    fitted, clock = forecaster.fitted, forecaster.fitted.spec.reading_clock
-    market = read_market(history, reading, clock) if history else None
-    live = Stream(fitted, market, expect=options.symbols(expect), engine=engine)
+    fitted, told = forecaster.fitted, reading.keywords()
+    market = read_market(history, reading, fitted.spec) if history else None
+    for_rows = {name: told.pop(name) for name in ROW_OPTIONS if name in told}
+    if told and not history:
+        raise InputError("Options such as --column and --symbol describe --history files. Give some.")
+    live = Stream(fitted, market, expect=options.symbols(expect), engine=engine, **for_rows)
     live.on_note = lambda note: typer.echo(note, err=True)
     if market is not None:
         print_cautions(forecaster, market)

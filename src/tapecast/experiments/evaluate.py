@@ -18,9 +18,10 @@ from tapecast.evaluation.run import Run
 from tapecast.experiments.dispatch import check_workers, complete
 from tapecast.experiments.folds import Day, Fold, folds
 from tapecast.experiments.jobs import Job
-from tapecast.forecaster import Forecaster, Symbols, as_market, symbol_list
+from tapecast.forecaster import Forecaster, Symbols, symbol_list
 from tapecast.labels import Horizon, forecastable, horizon_steps
 from tapecast.market.market import Market
+from tapecast.market.reading import as_market
 from tapecast.market.store import Source, StoredMarket, fingerprint, part_bounds
 from tapecast.models.registry import DEFAULT_MODEL, NO_FEATURES, share_out
 from tapecast.outputs import work_folder
@@ -55,10 +56,12 @@ def evaluate(
     jobs: int | None = None,
     cluster: str | None = None,
     resume: str | Path | None = None,
+    **reading: Any,
 ) -> Run:
     """Fit each model on earlier days and score it on later ones, beside no-change.
 
-    `data` is a `Market`, or anything that `tapecast.read` takes. The test days are by default the last 30%.
+    `data` is a `Market`, or anything that `tapecast.read` takes, with its options, such as `join` and
+    `universe`. The test days are by default the last 30%.
     `refit_every` walks forward, fitting afresh after that many test days. A key of `settings` goes to every
     model that has it, or as `model.key` to one. `fewest_seeds` gives the models that it names more seeds than
     the rest. `explain=False` skips measuring what the inputs add. `forecasts` from other tools become
@@ -71,7 +74,12 @@ def evaluate(
     in its folder too.
     """
     check_workers(jobs, cluster)
-    market, names = data if isinstance(data, StoredMarket) else as_market(data), model_names(models)
+    market = (
+        data
+        if isinstance(data, StoredMarket) and not reading
+        else as_market(data, **{"carry": groups} | reading)
+    )
+    names = model_names(models)
     splits = folds(market, test_from, test_to, train_days, refit_every)
     sample = market if isinstance(market, Market) else market.steps(splits[0].train, splits[0].test)
     shared = {

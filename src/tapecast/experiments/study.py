@@ -11,9 +11,10 @@ from tapecast.evaluation.run import Run
 from tapecast.experiments.claims import findings
 from tapecast.experiments.evaluate import evaluate, model_names
 from tapecast.experiments.folds import folds
-from tapecast.forecaster import Symbols, as_market, symbol_list
+from tapecast.forecaster import Symbols, symbol_list
 from tapecast.labels import Horizon, horizon_steps
 from tapecast.market.market import Market
+from tapecast.market.reading import as_market, reading_options
 from tapecast.models.registry import KIND_NAMES, find, resolve, share_out
 from tapecast.models.settings import NetworkSettings
 
@@ -38,7 +39,7 @@ def study(
     `models` are further rows. A key of `settings` goes to every network on the study's budget, or as
     `model.key` to one row. The other options are those of `evaluate`.
     """
-    declared, market = find_paper(paper), as_market(data)
+    declared, market = find_paper(paper), as_market(data, **reading_options(options))
     if market.kind != declared.kind:
         other = next(other.model for other in PAPERS.values() if other.kind == market.kind)
         raise InputError(

@@ -13,6 +13,8 @@ from tapecast.market.market import DAY_MS, Array
 from tapecast.market.notes import Notes
 
 WINDOW = 30  # a change of length shows within this many gaps
+# Of so many gaps in a row, so many have one length, which is at least this. Chance seldom shows any.
+_SIGNS = ((WINDOW, 20, 0), (16, 16, 0), (8, 8, 7 * DAY_MS))
 _BATCH = 100_000
 _NO_GAP = 100_000 * DAY_MS
 _LONGER = 1.4  # months differ by less than this, and the usual lengths of bars by more
@@ -72,7 +74,7 @@ def first_change(times_ms: Array, symbols: Array, step_ms: int) -> tuple[int, in
     step = int(_usual(np.array(step_ms)))
     other = ((gaps > _LONGER * step) | (gaps < step / _LONGER)) & (gaps != _NO_GAP)
     found = []
-    for size, repeats, shortest in ((WINDOW, 20, 0), (8, 8, 7 * DAY_MS)):
+    for size, repeats, shortest in _SIGNS:
         counts = np.cumsum(other)
         counts[size:] -= counts[:-size].copy()
         if not len(ends := np.flatnonzero(other & (counts >= repeats))):

@@ -67,6 +67,7 @@ def _best_reading(spelled: pl.Series, plain: pl.Series, formats: list[str]) -> p
         form: (
             dates.null_count(),
             short_year and bool((dates.drop_nulls().sort().to_physical().diff() > 360).mean() == 1),
+            "-" not in form and not _runs_one_way(dates),  # six bare digits fit too many ways otherwise
         )
         for form, dates in readings.items()
     }
@@ -77,3 +78,8 @@ def _best_reading(spelled: pl.Series, plain: pl.Series, formats: list[str]) -> p
             row = differ[0]
             raise AmbiguousDate(spelled[row], [readings[best][row], readings[rival][row]], [best, rival])
     return readings[best]
+
+
+def _runs_one_way(dates: pl.Series) -> bool:
+    known = dates.drop_nulls()
+    return known.is_sorted() or known.is_sorted(descending=True)
