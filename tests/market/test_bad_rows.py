@@ -73,6 +73,11 @@ def test_a_jump_that_the_next_bar_confirms_is_real_from_then_on():
     assert not lost_days(read(bars.with_columns(confirmed=pl.int_range(60) == 30)))
 
 
+@pytest.mark.parametrize(("factor", "name"), [(0.5, "low"), (2, "high")])
+def test_an_open_far_from_both_closes_need_not_be_as_far(factor, name):
+    assert lost_days(read(scaled(TRUE, [30], factor, "open", name))) == [30]
+
+
 def test_a_bad_tick_within_the_day_need_not_be_as_large():
     minutes = [datetime(2024, 3, 4, 10) + timedelta(minutes=minute) for minute in range(60)]
     bars = TRUE.with_columns(date=pl.Series(minutes))

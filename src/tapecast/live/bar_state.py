@@ -11,12 +11,7 @@ from tapecast.live.state import MarketState, Step, refusal
 from tapecast.market.cleaning import records
 from tapecast.market.cleaning.bars import judge_bars, supersedes
 from tapecast.market.cleaning.faults import HIGHEST_PRICE, Fault
-from tapecast.market.market import (
-    BAR_FIELDS,
-    Array,
-    Clock,
-    Market,
-)
+from tapecast.market.market import BAR_FIELDS, Array, Clock, Market
 from tapecast.market.notes import masked_return, other_volume_unit, split_found
 
 _NO_BARS = np.zeros(1, records.BAR_STATE)
@@ -99,10 +94,8 @@ class BarState(MarketState):
     def resume(self, history: Market) -> None:
         super().resume(history)
         steps, columns = np.nonzero(history.present)
-        bars, states = (
-            np.zeros((len(records.BAR_INPUTS), len(steps))),
-            np.zeros(len(self.columns), records.BAR_STATE),
-        )
+        bars = np.zeros((len(records.BAR_INPUTS), len(steps)))
+        states = np.zeros(len(self.columns), records.BAR_STATE)
         for place, name in enumerate(BAR_FIELDS):
             bars[place] = np.nan_to_num(history.fields[name][steps, columns])
         bars[records.CONFIRMED] = True  # The history has been cleaned.

@@ -10,14 +10,7 @@ from tapecast.live.rows import BOOK_COLUMNS, Row, moment_of
 from tapecast.live.state import MAX_SYMBOLS, NEVER, MarketState, Step, refusal
 from tapecast.market.cleaning.faults import HIGHEST_PRICE, SETTLED_ROWS
 from tapecast.market.cleaning.quotes import MASKED_JUMP, QUOTE_STATE, judge_quote, may_be_trade
-from tapecast.market.market import (
-    BOOK_FIELDS,
-    LEVEL_FIELDS,
-    Array,
-    Clock,
-    Market,
-    last_true,
-)
+from tapecast.market.market import BOOK_FIELDS, LEVEL_FIELDS, Array, Clock, Market, last_true
 from tapecast.market.notes import masked_return
 
 _REPEATS_KNOWN = 32  # A repeat is known among this many of a symbol's latest rows in the step.
@@ -36,7 +29,7 @@ class BookState(MarketState):
         self.recent: dict[int, deque[Row]] = {}
         self.latest: Row | None = None  # of any symbol
         self.quotes = np.zeros(MAX_SYMBOLS + 1, QUOTE_STATE)  # the last serves symbols not yet seen
-        self.masked: set[int] = set()  # the columns whose return into the open step is
+        self.masked: set[int] = set()  # the columns with a masked return into the open step
 
     def check(self, row: Row) -> None:
         super().check(row)
@@ -102,15 +95,8 @@ class BookState(MarketState):
         for column in range(len(self.columns)):
             for step in np.flatnonzero(own[:, column])[-SETTLED_ROWS:]:
                 quote = tuple(float(history.fields[name][step, column, 0]) for name in LEVEL_FIELDS)
-                judge_quote(
-                    self.quotes,
-                    column,
-                    1000 * int(history.times[step].astype(np.int64)),
-                    quote,
-                    False,
-                    True,
-                    True,
-                )
+                time = 1000 * int(history.times[step].astype(np.int64))
+                judge_quote(self.quotes, column, time, quote, False, True, True)  # confirmed, and kept
 
 
 @kernel

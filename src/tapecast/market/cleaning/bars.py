@@ -142,7 +142,9 @@ def _move(bar: Array, before: float, state: Any) -> float:
     high, low = max(bar[OPEN], bar[CLOSE], before), min(bar[OPEN], bar[CLOSE], before)
     if state.rows and math.log(bar[HIGH] / bar[LOW]) > 1.1 * state.usual_range:
         high, low = max(high, bar[HIGH]), min(low, bar[LOW])
-    return math.log(high / low)
+    # An open that is far from the closes on both sides counts double: a trade at it would be pure profit.
+    spike = max(bar[OPEN] / max(before, bar[CLOSE]), min(before, bar[CLOSE]) / bar[OPEN])
+    return math.log(max(high / low, spike**2))
 
 
 @kernel

@@ -27,7 +27,7 @@ class QuoteJudge:
         if "venue" in table:
             self._venues = [pl.concat([*self._venues, table.select("symbol", "venue")]).unique()]
             _check_one_venue(self._venues[0], self._symbols, self._notes)
-        rows, is_new = _in_order(table, np.arange(len(table), dtype=np.int32)), self._states["rows"] == 0
+        rows, is_new = _in_order(table), self._states["rows"] == 0
         verdicts, changes = judge_quotes(self._states, table, rows)
         priced = rows[(verdicts <= 0) | (verdicts == Fault.IMPLAUSIBLE)]
         for part in earliest_rows(owners := table["symbol"].to_numpy()[priced]):
@@ -75,12 +75,8 @@ def duplicates(table: pl.DataFrame, rows: Array, times: Array, owners: Array, cl
         # The second of two look-alike trades differs from the first by its place in their run.
         follows = np.append(False, np.diff(rows[tied]) == 1)
         follows &= may_be_trade(times[tied], rivals["amount"].to_numpy(), clock)
-        follows &= (
-            rivals.select((book == book.shift()) & (pl.col("file").diff() == 0))
-            .to_series()
-            .fill_null(False)
-            .to_numpy()
-        )
+        alike = ((book == book.shift()) & (pl.col("file").diff() == 0)).fill_null(False)
+        follows &= rivals.select(alike).to_series().to_numpy()
         place = np.arange(len(tied))
         rivals = rivals.with_columns(in_run=place - np.maximum.accumulate(np.where(follows, 0, place)))
     return tied[~rivals.select(book.is_last_distinct()).to_series().to_numpy()]
@@ -105,8 +101,9 @@ def _check_one_venue(table: pl.DataFrame, symbols: list[str], notes: Notes) -> N
             )
 
 
-def _in_order(table: pl.DataFrame, rows: Array) -> Array:
+def _in_order(table: pl.DataFrame) -> Array:
     """By symbol and time. Rows of one time go by the day's turnover so far, and then as they came."""
+    rows = np.arange(len(table), dtype=np.int32)
     for key in ("total_amount", "timestamp", "symbol"):
         if key in table:
             values = table[key].to_physical().to_numpy()[rows]
