@@ -135,7 +135,7 @@ def _orders(side: int, exits: Iterable[Any], entries: Iterable[Any], parts: Arra
 
 
 class Long(Portfolio):
-    summary = "The portfolio has room for {top} stocks, and buys those with the highest forecasts."
+    summary = "The portfolio is long the top {top} by forecast."
 
     def orders(self, state: State) -> list[Orders]:
         return [self.side_orders(LONG, state, state.quoted)]
@@ -143,9 +143,7 @@ class Long(Portfolio):
 
 class LongShort(Portfolio):
     shorts = True
-    summary = (
-        "The portfolio is long {top} high forecasts and short {top} low ones, each side worth the account."
-    )
+    summary = "The portfolio is long the top {top} and short the bottom {top}, each side worth the account."
 
     def orders(self, state: State) -> list[Orders]:
         known = state.forecast[~np.isnan(state.forecast)]
