@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -80,6 +81,14 @@ def test_short_work_or_little_memory_starts_no_process(monkeypatch, short_s, mem
     assert not started
 
 
+def test_expected_tasks_start_their_workers_ahead(monkeypatch):
+    started = []
+    monkeypatch.setattr(pool, "Worker", started.append)
+    with parallel.cores(8, memory=1e12):
+        parallel.expect(3)
+    assert len(started) == 2
+
+
 def test_workers_apart_share_the_cores_and_one_that_always_dies_fails_alone(eager, monkeypatch):
     monkeypatch.setattr(pool, "usable_cores", lambda: 7)
     with parallel.cores(2, apart=True):
@@ -98,6 +107,16 @@ def test_a_script_with_no_main_guard_runs_once(tmp_path):
         "with parallel.cores(2, apart=True): print(parallel.results(double, [1, 2], ''))\n"
     )
     assert subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True) == "started\n[2, 4]\n"
+
+
+def test_a_slow_start_leaves_the_time_left_right(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(progress, "time", clock)
+    now = 0
+    meter = progress.Meter()
+    for now in range(11, 51):  # noqa: B007  Ten seconds of imports, then 1% a second.
+        meter.advance(0.01)
+    assert meter.seconds_left() == pytest.approx(60)
 
 
 def test_inner_loops_move_one_meter_through_their_items_share():

@@ -23,17 +23,22 @@ class Meter:
 
     def __init__(self, report: Callable[[float], object] = lambda _: None) -> None:
         self.done, self._report, self._started = 0.0, report, time.monotonic()
+        self._older = self._newer = (0.0, 0.0)  # seconds since the start, and what was done by then
 
     def advance(self, by: float = 1.0) -> None:
         by = min(by, 1 - self.done)
         self.done += by
+        if (seconds := time.monotonic() - self._started) > 2 * self._newer[0]:
+            self._older, self._newer = self._newer, (seconds, self.done)
         self._report(by)
 
     def part(self, size: float) -> "Meter":
         return Meter(lambda by: self.advance(by * size))
 
     def seconds_left(self) -> float:
-        return (time.monotonic() - self._started) * (1 - self.done) / max(self.done, 1e-9)
+        """At the pace of the latter half of the time or so, since imports and compiling slow the start."""
+        seconds, done = self._older
+        return (time.monotonic() - self._started - seconds) * (1 - self.done) / max(self.done - done, 1e-9)
 
 
 _display: ContextVar["Progress | None"] = ContextVar("display", default=None)
@@ -97,7 +102,7 @@ def stage(description: str, share: float = _MOST) -> Iterator[Meter]:
     def show(_: float) -> None:
         nonlocal logged
         status = f"{meter.done:.0%}" + (
-            f", {_rounded(meter.seconds_left())} left" if meter.done > 0.01 else ""
+            f", {_rounded(meter.seconds_left())} left" if meter.done > 0.03 else ""
         )
         display.update(task, completed=meter.done, status=status)
         if display.disable and time.monotonic() - logged > _LOG_EVERY_S:

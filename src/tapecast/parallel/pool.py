@@ -59,6 +59,12 @@ def cores(
             _pool.reset(token)
 
 
+def expect(tasks: int) -> None:
+    """Start workers now for long tasks that are about to come."""
+    if pool := _pool.get():
+        pool.add_workers(tasks - 1, at_once=True)
+
+
 def completed(
     function: Callable[[Item], Result], items: Sequence[Item], description: str, costs: Sequence[float] = ()
 ) -> Iterator[tuple[int, Future[Result]]]:
@@ -96,10 +102,7 @@ class _Pool:
             batch.put_longest_first()
         mine = None if self._apart else batch.take()
         self._batches.append(batch)
-        wanted = min(self._count - (not self._apart), sum(len(one.waiting) for one in self._batches))
-        for rank in range(len(self._threads), wanted):
-            self._threads.append(threading.Thread(target=self._drive, args=(rank,), daemon=True))
-            self._threads[-1].start()
+        self.add_workers(sum(len(one.waiting) for one in self._batches))
         try:
             while left:
                 if mine:
@@ -112,14 +115,23 @@ class _Pool:
         finally:
             self._batches.remove(batch)
 
+    def add_workers(self, workers: int, *, at_once: bool = False) -> None:
+        for rank in range(len(self._threads), min(workers, self._count - (not self._apart))):
+            self._threads.append(threading.Thread(target=self._drive, args=(rank, at_once), daemon=True))
+            self._threads[-1].start()
+
     def close(self) -> None:
         """Abandon any task that has not finished."""
         self._closed.set()
         for thread in self._threads:
             thread.join()
 
-    def _drive(self, rank: int) -> None:
+    def _drive(self, rank: int, at_once: bool) -> None:
         worker: Worker | None = None
+        threads = max(1, usable_cores() // self._count)
+        if at_once and self._has_room(rank):
+            with suppress(Exception):  # it is tried again below
+                worker = Worker(threads)
         while not self._closed.is_set():
             batch = next((one for one in list(self._batches) if one.waiting), None)
             if not (batch and (worker or self._worth_starting(rank)) and self._has_room(rank)):
@@ -127,7 +139,7 @@ class _Pool:
                 continue
             task = batch.take() if self._apart else None
             try:
-                worker = worker or Worker(max(1, usable_cores() // self._count))
+                worker = worker or Worker(threads)
                 if not worker.ready.done():
                     self._await(worker.ready, rank)
                     if not task:

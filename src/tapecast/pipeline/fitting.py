@@ -23,6 +23,7 @@ from tapecast.pipeline.model import POOLED, FittedModel, ModelSpec, ModelState, 
 from tapecast.pipeline.splits import held_out_blocks, train_val_split
 
 FEWEST_STEPS = 20
+_LONG_FIT = 3e6  # rows times cost: workers should start up while the inputs are made
 _WARM_UP = BOOK_HISTORY // 4  # steps before a book's running scales are fit to learn from
 
 
@@ -57,6 +58,8 @@ def fit(
     spec: ModelSpec, market: Market, device: str, *, explain: bool = False
 ) -> tuple[FittedModel, dict[str, float]]:
     """The model and, if asked to `explain`, the importance of its inputs. The market holds `spec.symbols`."""
+    if spec.model.estimator.cost * market.present.sum() > _LONG_FIT:
+        parallel.expect(spec.settings.shared.members)
     settings, featurizer = spec.settings.shared, fitted_featurizer(spec, market)
     inputs, known, targets = (
         featurizer.run(market),
