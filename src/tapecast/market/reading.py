@@ -20,7 +20,7 @@ from tapecast.market.extras.attach import Change, Extras, Names
 from tapecast.market.halts import without_halts
 from tapecast.market.market import Clock, Kind, Market
 from tapecast.market.notes import Notes
-from tapecast.market.readers import databento, lobster, yfinance
+from tapecast.market.readers import databento, lobster, qlib, yfinance
 from tapecast.market.readers.canonical import canonical_rows
 from tapecast.market.readers.columns import is_index
 from tapecast.market.readers.files import find_files, open_file
@@ -96,6 +96,8 @@ class Request:
         self._hints = Hints(columns or {}, symbol, parse_date(date), date_format)
         self._kinds: dict[Kind, str] = {}
         self.timing = Timing(stamps, timezone)
+        if extras.get("universe") is None:
+            extras["universe"] = qlib.members_named(self._sources)
         self.extras = Extras(**extras)
         self.notes = Notes()
 
@@ -138,13 +140,11 @@ class Request:
 
     def _canonical(self, raw: Raw) -> tuple[Kind, pl.DataFrame]:
         prices, taken = self.extras.split(raw)
-        earlier, self.notes.columns = self.notes.columns, {}
-        kind, rows = canonical_rows(prices, self._hints, self.notes)
-        used = set(self.notes.columns.values())
-        self.notes.columns = earlier | self.notes.columns | earlier
+        layout, rows = canonical_rows(prices, self._hints, self.notes)
+        used = {*layout.fields.values(), *layout.wide}
         unused = (name for name in prices.frame.columns if name not in used and not is_index(name))
         self.extras.unused |= dict.fromkeys(unused)
-        return kind, self.extras.with_columns(rows, raw, taken)
+        return layout.kind, self.extras.with_columns(rows, raw, taken)
 
     def rows(self, tables: Iterable[pl.DataFrame]) -> pl.DataFrame:
         """The tables as one, not yet cleaned. Each row's `timestamp` is when it was known."""

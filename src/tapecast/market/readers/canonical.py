@@ -7,13 +7,13 @@ from dataclasses import replace
 import polars as pl
 
 from tapecast.errors import InputError
-from tapecast.market.market import Kind
 from tapecast.market.notes import Notes
-from tapecast.market.readers.columns import FLAGS, Layout, is_headerless, lacking, named_layout
+from tapecast.market.readers.columns import FLAGS, Layout, is_headerless, named_layout
 from tapecast.market.readers.keys import plain_symbols, to_long, with_keys
 from tapecast.market.readers.layouts import with_prices
 from tapecast.market.readers.numbers import is_number, parse_numbers
 from tapecast.market.readers.raw import Hints, Raw
+from tapecast.market.readers.refusals import check_has_times, check_not_orders
 from tapecast.market.readers.stamps import time_columns
 from tapecast.market.readers.times import DAY, Times, parse_column, parse_times
 from tapecast.market.readers.updates import update_flags
@@ -21,29 +21,10 @@ from tapecast.market.readers.updates import update_flags
 _SHARE_SERIES = ["EQ", "BE", "BZ", "SM", "ST"]  # an Indian stock moves between these
 
 
-def canonical_rows(raw: Raw, hints: Hints, notes: Notes) -> tuple[Kind, pl.DataFrame]:
+def canonical_rows(raw: Raw, hints: Hints, notes: Notes) -> tuple[Layout, pl.DataFrame]:
     """Beside its fields, each row has its `row` number in the file, for messages."""
-    named = named_layout(raw.name, raw.frame.columns, hints.columns)
-    check_has_rows(raw)
-    layout = with_keys(raw, named, hints)
-    # One day's bars of many symbols may have their date in the file's name.
-    if not layout.fields.keys() & {"timestamp", "date", "symbol" if layout.kind == "bars" else "date"}:
-        raise lacking(raw.name, raw.frame.columns, ["timestamp"])
-    times = parse_times(raw, layout, hints)
-    if not times.wall.count():
-        data_rows(
-            raw,
-            layout,
-            [name for name, kind in raw.frame.schema.items() if not kind.is_nested()],
-            times,
-            hints,
-        )
-    layout = with_prices(raw, layout, times.wall, notes.columns)
+    layout, times = _settled(raw, hints, notes)
     fields = layout.fields
-    if inferred := [
-        f"{ours}={theirs}" for ours, theirs in fields.items() if theirs not in named.fields.values()
-    ]:
-        notes.tell(f"Inferred from the values: {', '.join(inferred)}.")
     if is_headerless(raw.frame.columns) and _is_binance_or_metatrader(raw, layout, times):
         raw = replace(raw, stamps="start")
     prices = [
@@ -82,7 +63,24 @@ def canonical_rows(raw: Raw, hints: Hints, notes: Notes) -> tuple[Kind, pl.DataF
         rows = to_long(raw.name, rows, {name: numbers[name].filter(is_data) for name in layout.wide}, "close")
     # Rows of one time keep their order, so a file with its newest row first is turned round.
     change = times.wall.diff()
-    return layout.kind, rows.reverse() if (change < 0).sum() > 2 * (change > 0).sum() else rows
+    return layout, rows.reverse() if (change < 0).sum() > 2 * (change > 0).sum() else rows
+
+
+def _settled(raw: Raw, hints: Hints, notes: Notes) -> tuple[Layout, Times]:
+    """Names settle what they can. Values settle the keys, and then, in the order of time, the prices."""
+    named = named_layout(raw.name, raw.frame.columns, hints.columns)
+    check_has_rows(raw)
+    check_not_orders(raw, named)
+    layout = with_keys(raw, named, hints)
+    check_has_times(raw, layout)
+    times = parse_times(raw, layout, hints)
+    if not times.wall.count():
+        data_rows(raw, layout, list(layout.fields.values()), times, hints)
+    layout = with_prices(raw, layout, times.wall, notes.columns)
+    said = set(named.fields.values())
+    if inferred := [f"{ours}={theirs}" for ours, theirs in layout.fields.items() if theirs not in said]:
+        notes.tell(f"Inferred from the values: {', '.join(inferred)}.")
+    return layout, times
 
 
 def check_has_rows(raw: Raw) -> None:

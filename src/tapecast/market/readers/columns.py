@@ -25,7 +25,7 @@ _SHARED = {
     "前收盘 前收盘价 昨收 昨收盘 昨收价",
     "confirmed": "confirmed",
 }
-_CLOSES = "close closeprice closepx closelast prc dlyprc dlyclose clspric 收盘 收盘价"
+_CLOSES = "close closeprice closingprice closepx closelast prc dlyprc dlyclose clspric 收盘 收盘价"
 _OWN = {
     "bars": {
         "high": "high highprice highpx highestprice askhi dlyhigh 最高 最高价 h",
@@ -159,6 +159,14 @@ def named_keys(source: str, names: Sequence[str], chosen: Mapping[str, str]) -> 
     )
 
 
+def check_width(source: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"{source} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Save it with one row per symbol and time."
+        )
+
+
 def lacking(source: str, names: Sequence[str], missing: Sequence[str]) -> InputError:
     return InputError(
         f"{source} has no column for {listed(missing)}. Its columns are {listed(names)}. "
@@ -168,11 +176,7 @@ def lacking(source: str, names: Sequence[str], missing: Sequence[str]) -> InputE
 
 def _chosen(source: str, names: Sequence[str], chosen: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
     """The fields that the user chose, and the names that are left."""
-    if len(names) > MAX_COLUMNS:
-        raise InputError(
-            f"{source} has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}. "
-            "Save it with one row per symbol and time."
-        )
+    check_width(source, len(names))
     fields = {ours: _chosen_column(source, names, ours, theirs) for ours, theirs in chosen.items()}
     return fields, [name for name in names if name not in fields.values()]
 

@@ -21,22 +21,13 @@ from tapecast.market.readers.names import (
     year_in,
 )
 from tapecast.market.readers.raw import Hints, Raw
+from tapecast.market.readers.refusals import check_is_text
 from tapecast.market.readers.slices import update_slices
 from tapecast.market.readers.text import read_text
 from tapecast.outputs import is_result, protect
 
 _PARQUET, _FEATHER, _ZIP, _OLD_WORKBOOK = b"PAR1", b"ARROW1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[\[\]{"]|\[\s*[\d.]+\s*,)')
-_UNREAD = {
-    rb"\x80[\x02-\x05]": "a pickle, which can run code when it is loaded",
-    rb"\x89HDF": "HDF5",
-    rb"SQLite format": "an SQLite database",
-    rb"\x93NUMPY": "a NumPy array",
-    rb"%PDF": "a PDF",
-    rb"7z\xbc\xaf|Rar!|BZh\d|\xfd7zXZ|(?s:.{257})ustar": "an archive other than zip, gzip or Zstandard",
-    rb"(?i)\s*<(!doctype|html|\?xml|table)": "a web page or XML, as a failed download often is",
-    rb"version https://git-lfs": "a Git LFS pointer, which `git lfs pull` replaces with the file",
-}
 
 
 def find_files(sources: Iterable[str | Path]) -> list[Path]:
@@ -89,7 +80,7 @@ def _tables(path: Path, data: Contents, hints: Hints, most_rows: int | None = No
     elif _JSON.match(data[:1000]):
         tables = read_json(name, data[:])
     else:
-        _check_readable(name, data)
+        check_is_text(name, data[:300])
         tables = [read_text(name, data, hints)]
     yield from _named(path, tables)
 
@@ -99,16 +90,6 @@ def _named(path: Path, tables: Iterable[Raw]) -> Iterator[Raw]:
     symbol, year, date = symbol_in(path), year_in(path), date_in(path)
     for raw in tables:
         yield replace(raw, date=date) if raw.symbol else replace(raw, symbol=symbol, year=year, date=date)
-
-
-def _check_readable(name: str, data: Contents) -> None:
-    if name.endswith(".bin"):
-        raise InputError(
-            f"{name} seems to be one field of Qlib's data. Name the folder with calendars/ in it."
-        )
-    for start, kind in _UNREAD.items():
-        if re.match(start, data[:300]):
-            raise InputError(f"{name} seems to be {kind}. Give the table itself, as CSV or Parquet.")
 
 
 def _matches(pattern: Path) -> list[Path]:

@@ -8,16 +8,15 @@ import numpy as np
 import polars as pl
 
 from tapecast.errors import InputError
-from tapecast.market.readers.columns import Layout, is_headerless, is_index, is_known, key, lacking, listed
+from tapecast.market.readers.columns import Layout, is_headerless, is_index, is_known, lacking, listed
 from tapecast.market.readers.numbers import number_columns
-from tapecast.market.readers.ohlc import PRICES, Reading, Sample, find_prices, find_turnover
+from tapecast.market.readers.ohlc import PRICES, Reading, Sample, find_adjusted, find_prices, find_turnover
 from tapecast.market.readers.raw import Raw
+from tapecast.market.readers.refusals import check_not_ticks
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 200_000
 _MOST_BAR_COLUMNS = 40  # a table with more unnamed columns of numbers is wide
-_MINUTE = 60_000_000
-_ORDERS = re.compile(r"order(id|no|num|number|ref|type|kind)|applseqnum|委托.*")
-_TRADES = re.compile(r"side|bsflag|buysell|isbuyermaker|trade(id|no|index)|买卖.*|性质")
+_CALENDAR = re.compile(r"[Yy]ear|[Qq]uarter|[Mm]onth|[Ww]eek(day)?|[Dd]ay")
 
 
 def with_prices(raw: Raw, layout: Layout, times: pl.Series, earlier: Mapping[str, str]) -> Layout:
@@ -40,28 +39,28 @@ def with_prices(raw: Raw, layout: Layout, times: pl.Series, earlier: Mapping[str
     prices = named if complete else None
     if not complete and len(others) <= _MOST_BAR_COLUMNS and set(named.values()) <= sample.logs.keys():
         prices = find_prices(raw.name, sample, named, others, earlier)
-    if prices:
-        if "volume" not in fields and prices["close"] in sample.logs:
-            others = [name for name in others[:_MOST_BAR_COLUMNS] if name not in prices.values()]
+    if prices and prices["close"] in sample.logs:
+        others = [name for name in others[:_MOST_BAR_COLUMNS] if name not in prices.values()]
+        if not complete and "adj_close" not in fields:
+            fields |= find_adjusted(sample, prices["close"], others)
+        if "volume" not in fields:
             others += [fields["amount"]] if fields.get("amount") in sample.logs else []
             fields |= _volume(raw, sample, prices, others, fields.get("amount"), foreign=not complete)
-        return Layout("bars", fields | prices)
+    if prices:
+        return Layout("bars", prices | fields)
 
     if not fields.keys() & {"high", "low"}:
-        _check_not_events(raw, order)
+        check_not_ticks(raw, order["time"].to_numpy(), sample.follows)
     if "close" in fields:
         return Layout("bars", fields)
     closes = _closes(raw, fields, sample)
     # A stock that lists late has no price in the sample.
-    late = [name for name in unused if name not in sample.logs]
-    late = list(number_columns(raw, late, times.is_not_null()))
-    if len(closes) + len(late) == 1 or "symbol" in fields:
-        return Layout(
-            "bars",
-            {ours: theirs for ours, theirs in fields.items() if theirs != closes[0]} | {"close": closes[0]},
-        )
-    when = {ours: fields[ours] for ours in ("date", "timestamp") if ours in fields}
-    return Layout("bars", when, wide=(*closes, *late))
+    closes += number_columns(raw, [name for name in unused if name not in sample.logs], times.is_not_null())
+    keys = {ours: fields[ours] for ours in ("date", "timestamp", "symbol") if ours in fields}
+    if len(closes) == 1 or "symbol" in keys:
+        others = {ours: theirs for ours, theirs in fields.items() if theirs != closes[0]}
+        return Layout("bars", others | {"close": closes[0]})
+    return Layout("bars", keys, wide=tuple(closes))
 
 
 def _with_one_volume(raw: Raw, named: Mapping[str, str]) -> dict[str, str]:
@@ -114,29 +113,14 @@ def _volume(
     return {"volume": jumpy[0]} if jumpy else {}
 
 
-def _check_not_events(raw: Raw, order: pl.DataFrame) -> None:
-    """Orders and trades have one price a row, as closes do."""
-    keys = [key(name) for name in raw.frame.columns]
-    if any(map(_ORDERS.fullmatch, keys)):
-        raise InputError(
-            f"{raw.name} seems to be an order-by-order feed. Rebuild the book from it, or export snapshots "
-            "or level updates (such as Databento's MBP-10)."
-        )
-    times = order["time"].to_numpy()
-    gaps = np.diff(times)[order["follows"].to_numpy()[1:]]
-    steady = (gaps[1:] == gaps[:-1]) & (gaps[1:] > 0)
-    irregular = len(gaps) >= 10 and (times % _MINUTE).any() and steady.mean() < 0.25
-    if any(map(_TRADES.fullmatch, keys)) or (irregular and np.median(gaps) < 10 * _MINUTE):
-        raise InputError(
-            f"{raw.name} seems to hold single trades or ticks. Resample them into bars or, if they are "
-            "quotes, name them with --column bid_price_1=THEIRS --column ask_price_1=THEIRS."
-        )
-
-
 def _closes(raw: Raw, fields: Mapping[str, str], sample: Sample) -> list[str]:
     """The columns of closes in a table that names none: one, or one for each ticker."""
     names = raw.frame.columns
-    columns = [name for name in names if name in sample.logs]
+    columns = [
+        name
+        for name in names
+        if name in sample.logs and not _CALENDAR.fullmatch(name) and not sample.counts_rows(name)
+    ]
     usual = [name for name in columns if is_known(name)]
     if 2 * len(usual) >= len(columns) and not (len(usual) == 1 and usual[0].isupper()):
         raise lacking(raw.name, names, ["close"])
@@ -147,11 +131,13 @@ def _closes(raw: Raw, fields: Mapping[str, str], sample: Sample) -> list[str]:
             "below 0. Give prices as the data. Factors go to --join, and forecasts to `tapecast score`."
         )
     jumpy = [name for name in columns if sample.usual_move(name) > (0.1 if sample.is_whole(name) else 0.25)]
-    steady = [name for name in columns if name not in signed and name not in jumpy]
+    odd = {*signed, *jumpy}
+    steady = [name for name in columns if name not in odd]
     if len(steady) == 1 and len(columns) <= 3:
         return steady
     # Among hundreds of stocks, a few move wildly.
-    if "symbol" in fields or is_headerless(names) or len(steady) < 0.9 * len(columns):
+    is_wide = "symbol" not in fields and not is_headerless(names) and len(steady) >= 0.9 * len(columns)
+    if not is_wide or sample.are_one_price(steady):
         raise InputError(
             f"{raw.name} has no four columns that behave as open, high, low and close, and is no table with "
             f"a column of prices per ticker. Its columns are {listed(names)}. Name the prices with "

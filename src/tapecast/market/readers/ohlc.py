@@ -34,6 +34,17 @@ class Sample:
     def is_whole(self, name: str) -> bool:
         return not (self.values[name] % 1 > 0).any()
 
+    def counts_rows(self, name: str) -> bool:
+        values = self.values[name]
+        return len(values) > 2 and values.min() <= 1 and bool((np.abs(np.diff(values)) == 1).all())
+
+    def are_one_price(self, names: Sequence[str]) -> bool:
+        """Whether several columns stay as near each other as the prices of one bar do."""
+        if len(names) < 3 or len(self.follows) < 30:
+            return False
+        spread = np.ptp([self.logs[name] for name in names], axis=0)
+        return _median(spread) < 4 * self.usual_move(names[0])
+
     def share_below_zero(self, name: str) -> float:
         return float((self.values[name] < 0).sum() / max(1, np.isfinite(self.values[name]).sum()))
 
@@ -68,6 +79,16 @@ def find_prices(
     raise InputError(
         f"{source} seems to hold bars, but its values fit two readings. Pass either {first} or {second}."
     )
+
+
+def find_adjusted(sample: Sample, close: str, others: Sequence[str]) -> dict[str, str]:
+    """An adjusted close moves as the close does on most days, and equals it on some."""
+    for name in others:
+        ratio = sample.logs[name] - sample.logs[close]
+        drift = _median(np.abs(np.diff(ratio)))
+        if drift < sample.usual_move(close) / 10 and (np.abs(ratio) < 1e-6).any():
+            return {"adj_close": name}
+    return {}
 
 
 def find_turnover(sample: Sample, close: str, others: Sequence[str]) -> dict[str, str]:

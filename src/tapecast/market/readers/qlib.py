@@ -1,6 +1,9 @@
 """Qlib's data folder: `calendars/day.txt`, `instruments/all.txt` and `features/SYMBOL/FIELD.day.bin`."""
 
+from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -22,6 +25,16 @@ def is_instruments_file(path: Path) -> bool:
     folder = path.absolute().parent
     siblings = (folder.parent / part for part in ("calendars", "features"))
     return folder.name == "instruments" and all(sibling.is_dir() for sibling in siblings)
+
+
+def members_named(sources: Sequence[Any]) -> Path | None:
+    """An index's instruments file, if the data is that alone. It says who was a member when."""
+    path = (
+        Path(sources[0]).expanduser()
+        if len(sources) == 1 and isinstance(sources[0], str | PathLike)
+        else None
+    )
+    return path if path and path.is_file() and path.stem != "all" and is_instruments_file(path) else None
 
 
 def read_folder(instruments: Path) -> Raw:

@@ -11,7 +11,7 @@ from charset_normalizer import from_bytes
 
 from tapecast.errors import InputError
 from tapecast.market.readers import yfinance
-from tapecast.market.readers.columns import has_close, is_headerless, is_known, key, named_layout
+from tapecast.market.readers.columns import check_width, has_close, is_headerless, is_known, key, named_layout
 from tapecast.market.readers.compression import Contents
 from tapecast.market.readers.numbers import is_missing
 from tapecast.market.readers.raw import Hints, Raw
@@ -44,6 +44,7 @@ def read_text(name: str, contents: Contents, hints: Hints) -> Raw:
     # Rows may end in more separators than the header does.
     rows = [_split(line, separator) for line in head[skip:]]
     spare = max((len(row) - len(names) for row in rows if not any(row[len(names) :])), default=0)
+    check_width(name, len(names))
     names = _distinct([*names, *[""] * spare])
     schema: dict[str, type[pl.DataType]] = dict.fromkeys(names, pl.String)
     wanted = _number_types(name, names, rows, hints)

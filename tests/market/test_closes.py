@@ -1,0 +1,88 @@
+"""Closes alone: one series, or a column per ticker. All prices are simulated."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from tapecast.errors import InputError
+from tapecast.market import read
+from tapecast.market.readers.keyed import read_keyed
+
+DAYS = np.busday_offset("2024-01-02", np.arange(40))
+CLOSES = (50 * np.exp(0.01 * np.random.default_rng(0).standard_normal((40, 8)).cumsum(0))).round(2)
+
+
+def wide(header, columns=CLOSES, lead="{day}"):
+    rows = (",".join([lead.format(day=DAYS[n], n=n), *map(str, row)]) for n, row in enumerate(columns))
+    return [*header, *rows]
+
+
+@pytest.mark.parametrize(
+    ("header", "lead", "tickers"),
+    [
+        (["Date,{}"], "{day}", "A,AMT,C,H,L,LOW,OPEN,T"),
+        (["Date,{}"], "{day}", "B3,S&P 100,S&P 500"),
+        ([",{}"], "{day}", "000001,600519"),
+        (["Daily close price", "", "Datum,{}"], "{day}", "QA,QB,QC,QD,QE"),
+        (["Ticker,{}", "Date,,"], "{day}", "QA,QB"),
+        (["No,Year,date,{}"], "{n},2024,{day}", "qa,qb"),
+    ],
+)
+def test_a_column_per_ticker(save, header, lead, tickers):
+    closes = CLOSES[:, : tickers.count(",") + 1]
+    market = read(save(wide([line.format(tickers) for line in header], closes, lead)))
+    assert market.symbols == tuple(tickers.split(","))
+    np.testing.assert_array_equal(market.price, closes)
+    np.testing.assert_array_equal(market.days, DAYS)
+
+
+def test_fields_joined_to_tickers(save):
+    market = read(save(wide(["Date,Close_QA,Close_QB,Volume_QA,Volume_QB"], CLOSES[:, :4])))
+    assert market.symbols == ("QA", "QB")
+    np.testing.assert_array_equal(market.price, CLOSES[:, :2])
+
+
+def test_a_stock_that_lists_late_is_absent_until_then():
+    days = np.busday_offset("1900-01-01", np.arange(20_003))
+    table = pl.DataFrame({"date": days, "QA": 10.0, "QB": [None] * 20_001 + [20.0, 20.1]})
+    assert read(table).present.sum(0).tolist() == [20_003, 2]
+
+
+@pytest.mark.parametrize(("name", "symbol"), [("DQOIL", "DQOIL"), ("VALUE", "ACME"), ("Adj Close", "ACME")])
+def test_one_series_with_holidays(save, name, symbol):
+    market = read(save([f"DATE,{name}", "2024-01-12,50.5", "2024-01-15,.", "2024-01-16,51"]))
+    assert (market.symbols, market.price.ravel().tolist()) == ((symbol,), [50.5, 51])
+
+
+def test_a_volume_is_no_second_stock(save):
+    volume = np.random.default_rng(1).integers(1000, 90_000, 40)
+    market = read(save(wide(["Data,Zamkniecie,Wolumen"], np.c_[CLOSES[:, 0], volume])))
+    np.testing.assert_array_equal(market.price, CLOSES[:, :1])
+
+
+TICKS = [f"2024-01-02 10:00:{step**2 / 10:06.3f},50.1,3" for step in range(20)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "options", "message"),
+    [
+        (wide(["Date,QA,QB"], np.diff(np.log(CLOSES[:, :2]), axis=0)), {}, "returns or scores.*--join"),
+        (wide([], CLOSES[:, :2]), {}, "by position: --column close=5"),
+        (wide(["Date,QA,QA"], CLOSES[:, :2]), {}, "two columns for 'QA'"),
+        (wide(["Date,QA,QB"], CLOSES[:, :2]), {"symbol": "X"}, "has a column per symbol"),
+        ([f"Ticker,{','.join(map(str, DAYS))}", f"QA,{','.join(map(str, CLOSES[:, 0]))}"], {}, "Transpose"),
+        (["time,price,qty", *TICKS], {}, "single trades or ticks"),
+        (["time,order_id,side,price,size", "34200.1,17,B,50.1,3"], {}, "order-by-order feed"),
+        (["<!DOCTYPE html>", "<p>Too many requests"], {}, "a web page"),
+    ],
+)
+def test_what_is_no_table_of_prices_is_named(save, lines, options, message):
+    with pytest.raises(InputError, match=message):
+        read(save(lines), **options)
+
+
+def test_a_keyed_table_needs_no_prices(save):
+    long = read_keyed(save(["Scores", "datetime;instrument;score;sector", "31.01.2024;000001;-0,5;Banks"]))
+    assert [str(cell) for cell in long.row(0)] == ["2024-01-31 00:00:00", "000001", "-0.5", "Banks"]
+    table = read_keyed(save(["Date,QA,T", "2024-01-31,-0.5,", "2024-02-01,1,2"]), value="forecast")
+    assert table.select("symbol", "forecast").rows() == [("QA", -0.5), ("QA", 1), ("T", 2)]
