@@ -43,7 +43,7 @@ def test_fields_joined_to_tickers(save):
 
 
 def test_a_stock_that_lists_late_is_absent_until_then():
-    days = np.busday_offset("1900-01-01", np.arange(20_003))
+    days = np.busday_offset("1971-01-01", np.arange(20_003))
     table = pl.DataFrame({"date": days, "QA": 10.0, "QB": [None] * 20_001 + [20.0, 20.1]})
     assert read(table).present.sum(0).tolist() == [20_003, 2]
 

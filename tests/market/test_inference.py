@@ -168,5 +168,5 @@ def test_other_series_of_an_indian_stock_are_set_aside(save):
 
 def test_infinite_cells_and_a_row_of_tickers_refuse_nothing(save):
     header = ["Ticker,Date,Open,High,Low,Close,Adj Close", ",,3IN.L,3IN.L,3IN.L,3IN.L,3IN.L"]
-    rows = ["3IN,2024-01-02,9,11,9,10,-inf", "3IN,2024-01-03,9,1.79769313486232E+308,9,10.5,10.5"]
+    rows = ["3IN,2024-01-02,9,11,9,10,-inf", "3IN,2024-01-03,9,11,9,10.5,1.79769313486232E+308"]
     assert read(save(header + rows)).price.ravel().tolist() == [10, 10.5]

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from tapecast.errors import InputError
-from tapecast.market.readers.columns import Layout, is_headerless, is_index, is_known, lacking, listed
+from tapecast.market.readers.columns import Layout, is_headerless, is_index, is_known, key, lacking, listed
 from tapecast.market.readers.numbers import number_columns
 from tapecast.market.readers.ohlc import PRICES, Reading, Sample, find_adjusted, find_prices, find_turnover
 from tapecast.market.readers.raw import Raw
@@ -27,10 +27,14 @@ def with_prices(raw: Raw, layout: Layout, times: pl.Series, earlier: Mapping[str
     if "adj_close" in fields and not fields.keys() & set(PRICES):
         fields["close"] = fields.pop("adj_close")
     used = set(layout.fields.values())
-    unused = [name for name in raw.frame.columns if name not in used and not is_index(name)]
+    unused = [
+        name
+        for place, name in enumerate(raw.frame.columns)
+        if name not in used and (not is_index(name) or (place and key(name) == "index"))  # a stock index
+    ]
     named = {ours: fields[ours] for ours in PRICES if ours in fields}
     complete = len(named) == len(PRICES)
-    if complete and ("volume" in fields or not unused):
+    if complete and (fields.keys() >= {"volume", "amount"} or not unused):
         return Layout("bars", fields)
 
     order = _in_order(raw, fields, times)
@@ -43,9 +47,7 @@ def with_prices(raw: Raw, layout: Layout, times: pl.Series, earlier: Mapping[str
         others = [name for name in others[:_MOST_BAR_COLUMNS] if name not in prices.values()]
         if not complete and "adj_close" not in fields:
             fields |= find_adjusted(sample, prices["close"], others)
-        if "volume" not in fields:
-            others += [fields["amount"]] if fields.get("amount") in sample.logs else []
-            fields |= _volume(raw, sample, prices, others, fields.get("amount"), foreign=not complete)
+        fields |= _volume(raw, sample, prices, others, fields, foreign=not complete)
     if prices:
         return Layout("bars", prices | fields)
 
@@ -92,14 +94,14 @@ def _sample(raw: Raw, order: pl.DataFrame, names: Sequence[str]) -> Sample:
 
 
 def _volume(
-    raw: Raw, sample: Sample, prices: Reading, others: Sequence[str], amount: str | None, *, foreign: bool
+    raw: Raw, sample: Sample, prices: Reading, others: Sequence[str], fields: Reading, *, foreign: bool
 ) -> dict[str, str]:
     """Volume is never negative, and jumps about. Beside prices with usual names, it must also be whole."""
     jumpy = [name for name in others if sample.usual_move(name) > 0.05 and not sample.share_below_zero(name)]
-    pair = find_turnover(sample, prices["close"], jumpy)
-    if pair and amount in (None, pair["amount"]):
+    volumes, amounts = ([fields[ours]] if ours in fields else jumpy for ours in ("volume", "amount"))
+    pair = find_turnover(sample, prices["close"], volumes, amounts)
+    if pair or "volume" in fields:
         return pair
-    jumpy = [name for name in jumpy if name != amount]
     if not foreign:
         shares = [name for name in jumpy if sample.is_whole(name) and np.nanmedian(sample.values[name]) > 100]
         return {"volume": shares[0]} if len(shares) == 1 else {}

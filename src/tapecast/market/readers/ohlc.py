@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import permutations, product
 
 import numpy as np
 
@@ -91,16 +91,20 @@ def find_adjusted(sample: Sample, close: str, others: Sequence[str]) -> dict[str
     return {}
 
 
-def find_turnover(sample: Sample, close: str, others: Sequence[str]) -> dict[str, str]:
+def find_turnover(
+    sample: Sample, close: str, volumes: Sequence[str], amounts: Sequence[str]
+) -> dict[str, str]:
     """Turnover is volume times the price, in some unit. Of several such pairs, the largest is the whole."""
     logs, pairs = sample.logs, []
-    for volume, amount in permutations(others, 2):
+    for volume, amount in product(volumes, amounts):
+        if volume == amount or volume not in logs or amount not in logs:
+            continue
         ratio = logs[amount] - logs[volume]
-        scatter = _scatter(ratio - logs[close])
+        scatter, swapped = _scatter(ratio - logs[close]), _scatter(ratio + logs[close])
         # The unit is a power of ten, which tells the two apart even if the price hardly moves.
         power = _median(ratio - logs[close]) / np.log(10)
         plain = abs(power - np.round(power)) < 0.02
-        if scatter < sample.usual_move(volume) / 3 and (plain or scatter < _scatter(ratio) / 2):
+        if scatter < min(2 * sample.usual_move(close) + 0.002, swapped * (1.5 if plain else 0.5) + 1e-4):
             pairs.append((not plain, np.round(abs(power)), -_median(logs[volume]), volume, amount))
     return dict(zip(("volume", "amount"), min(pairs)[3:], strict=True)) if pairs else {}
 
@@ -129,15 +133,22 @@ def _bounded(sample: Sample, named: Reading, others: Sequence[str]) -> list[Read
 
 
 def _behaves_as_bars(sample: Sample, reading: Reading) -> bool:
-    """Four stocks' closes may keep their order too, but not in a narrow band in which two often cross."""
-    width = _range(sample, reading)
+    """Four stocks' closes may keep their order too, but they seldom cross, and drift apart and together."""
     if sample.follows.sum() < 10:
-        return width < 0.25
+        return _range(sample, reading) < 0.25
     gain, errors = _advantage(sample, reading, {"open": reading["close"], "close": reading["open"]})
-    body = np.sign(np.nan_to_num(sample.logs[reading["close"]] - sample.logs[reading["open"]]))
+    first, high, low, last = (sample.logs[reading[ours]] for ours in PRICES)
+    body = np.sign(np.nan_to_num(last - first))
     turns = np.diff(body[body != 0]) != 0
-    narrow = width <= 10 * _mean(sample.gaps(reading["close"], reading["close"]))
-    return bool(narrow and turns.sum() >= len(turns) / 5) or (abs(gain) > 0.3 and abs(errors) > _CONVINCING)
+    move = _mean(sample.gaps(reading["close"], reading["close"]))
+    wicks = (high - np.maximum(first, last), np.minimum(first, last) - low)
+    # A wick is made afresh in each bar or, in made-up data, is always the same.
+    fresh = all(
+        _mean(wick) <= 2 * (change := _mean(np.abs(np.diff(wick)))) or change < move / 4 for wick in wicks
+    )
+    return bool(fresh and turns.sum() >= len(turns) / 5) or (
+        abs(gain) > 0.3 and abs(errors) > _CONVINCING + 1
+    )
 
 
 def _advantage(sample: Sample, reading: Reading, rival: Reading) -> tuple[float, float]:
