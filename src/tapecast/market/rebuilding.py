@@ -29,7 +29,9 @@ def rebuilt(tables: Iterable[pl.DataFrame], step_ms: int | None, notes: Notes) -
         if "is_bid" not in table:
             yield table
             continue
-        parts = table.partition_by(pl.selectors.by_name("symbol", "venue", require_all=False), as_dict=True)
+        keys = table.select(pl.selectors.by_name("symbol", "venue", require_all=False))
+        is_one = all(column.eq_missing(column[0]).all() for column in keys)
+        parts = {keys.row(0): table} if is_one else table.partition_by(keys.columns, as_dict=True)
         yield from _together([books[key].take(rows) for key, rows in parts.items()])
     if books:
         yield from _together([part for book in books.values() for part in book.finish()])

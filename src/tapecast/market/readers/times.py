@@ -134,6 +134,10 @@ def _parse_text(
         wall = text.str.to_datetime(form, time_unit="us", strict=False).dt.replace_time_zone(None)
         if wall.null_count() == text.null_count():
             return _in_utc(wall.to_physical()) if iso[3] else Times(wall.to_physical())
+    if sample.str.contains(r"^\d{10,}$").all():  # plain epochs need no tidying, which would take longer
+        whole = text.cast(pl.Int64, strict=False)
+        if len(sample) and whole.null_count() == text.null_count():
+            return _parse_numbers(whole, may_be_time_of_day)
     text = text.str.strip_chars()
     if sample.str.contains(r"^\d{8}[ T_-]\d{6}").any():  # NinjaTrader
         text = text.str.replace(r"^(\d{8})[ T_-](\d\d)(\d\d)(\d\d)", "$1 $2:$3:$4").str.replace(

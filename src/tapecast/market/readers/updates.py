@@ -51,12 +51,14 @@ def update_flags(
 
     def flag(field: str, meanings: Mapping[str, bool], complaint: str) -> pl.Series:
         cells = raw.frame[fields[field]].cast(pl.String)
-        true, false = (
-            [word for word in cells.drop_nulls().unique() if meanings.get(word.strip().lower()) is meaning]
-            for meaning in (True, False)
-        )
-        refuse(field, ~cells.is_in(true + false), complaint)
-        return cells.is_in(true)
+        flags, unread = pl.repeat(False, len(cells), eager=True), is_data
+        while unread.any():  # once for each spelling, which is faster than looking each cell up
+            word = cells[unread.arg_max() or 0]
+            if (meaning := meanings.get(str(word).strip().lower())) is None:
+                raise raw.fault(cells, unread, complaint)
+            spelled = cells.eq_missing(word)
+            flags, unread = flags | (spelled & meaning), unread & ~spelled
+        return flags
 
     price, size = (numbers[fields[name]].fill_nan(None) for name in ("price", "size"))
     refuse("size", size < 0, "is not a size. An update gives a level's new size, or 0 to remove it.")
