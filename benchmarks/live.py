@@ -1,4 +1,4 @@
-"""The stream and the export: cost per tick, agreement with batch use, and memory, each beside its target.
+"""The stream and the export: cost per tick, agreement with batch use, and memory.
 
 Run `python -m benchmarks.live` on an otherwise idle machine. The data is real if TAPECAST_DATA names a folder
 with `book/*.parquet` and `daily/pharma/`, and simulated otherwise. Times are processor time. Training is
@@ -25,7 +25,6 @@ import psutil
 from numpy.lib.stride_tricks import sliding_window_view
 from rich.console import Console
 from rich.table import Table
-from tapecast.live.engines import EngineName, engine_of
 
 from benchmarks.ceemdan import LENGTH, Row, at_least, figure, rust
 from tapecast import Forecaster, Market, read, simulate_bars, simulate_books
@@ -34,8 +33,9 @@ from tapecast.live.lines import serve
 from tapecast.live.stream import Stream
 from tapecast.market.market import Array
 from tapecast.models.registry import MODELS, settings_class
+from tapecast.models.torch.engines import live_engine
+from tapecast.models.torch.ensemble import Engine
 from tapecast.models.torch.estimator import NetworkEstimator
-from tapecast.models.torch.onnx import example_arguments
 
 STOCKS = 10
 TICKS = 1000
@@ -43,7 +43,7 @@ RIVAL_TICKS = 100
 TIMED = ("crossflow", "fdg-trans")
 UNTIMED_WIDTH = 8
 SHORT_TRAINING = {"steps": 10, "rounds": 30, "batch": 8, "calibrate": False}
-ENGINES: tuple[EngineName, ...] = ("onnx", "torch")
+ENGINES = ("onnx", "torch")
 KEY = ["timestamp", "symbol", "horizon"]
 
 
@@ -84,6 +84,10 @@ def affordable(name: str, market: Market) -> Market:
 def network_of(model: Forecaster) -> NetworkEstimator | None:
     estimator = model.fitted.estimators.get("")
     return estimator if isinstance(estimator, NetworkEstimator) else None
+
+
+def engine_of(network: NetworkEstimator, name: str) -> Engine:
+    return live_engine(network.network, name, network.task.kind, threads=1)[0]
 
 
 def milliseconds(jobs: Iterable[Callable[[], object]]) -> Array:
@@ -131,7 +135,7 @@ def crossflow_tick(model: Forecaster, day: Market) -> Iterator[Row]:
     """The rival is the network alone, on inputs made beforehand, with whichever engine is faster for it."""
     network = network_of(model)
     assert network is not None
-    arguments = example_arguments(network, len(day.symbols), LENGTH)
+    arguments = network.example_arguments(len(day.symbols), LENGTH)
     rivals = [milliseconds([partial(engine_of(network, name), *arguments)] * RIVAL_TICKS) for name in ENGINES]
     name, rival = (
         f"crossflow tick, {len(day.symbols)} stocks",
@@ -154,12 +158,25 @@ def fdg_trans_tick(model: Forecaster, day: Market) -> Iterator[Row]:
     )
 
 
+def engine_costs(model: Forecaster, network: NetworkEstimator) -> Row:
+    """What the rule of `--engine auto` rests on. The first export also imports the exporter."""
+    start = time.process_time()
+    engines = [engine_of(network, name) for name in ENGINES]
+    seconds, steps = time.process_time() - start, []
+    for stocks in (1, STOCKS):
+        arguments = network.example_arguments(stocks, 1)
+        medians = [np.median(milliseconds([partial(engine, *arguments)] * 20)) for engine in engines]
+        steps.append("{:.2f} / {:.2f}".format(*medians))
+    label = f"{model.model}, {network.task.kind}: export, s; ONNX / PyTorch on 1 and {STOCKS} stocks, ms"
+    return label, f"{seconds:.1f}; {', '.join(steps)}", "", ""
+
+
 def within(name: str, difference: float, target: float) -> Row:
     return name, f"{difference:.1e}", f"at most {target:g}", "met" if difference <= target else "MISSED"
 
 
 def replay_difference(model: Forecaster, market: Market) -> Row:
-    market, stream = affordable(model.model, market), Stream(model.fitted)
+    market, stream = affordable(model.model, market), Stream(model.fitted, engine="onnx")
     rows = market.to_polars().iter_rows(named=True)
     live = pl.DataFrame([forecast for row in rows for forecast in stream.push(row)] + stream.complete()).sort(
         KEY
@@ -175,9 +192,8 @@ def replay_difference(model: Forecaster, market: Market) -> Row:
 def export_difference(model: Forecaster, network: NetworkEstimator) -> float:
     with tempfile.TemporaryDirectory() as folder:
         session = onnxruntime.InferenceSession(export(model.fitted, Path(folder) / "network.onnx")[0])
-    arguments = example_arguments(network, STOCKS, 5)
-    names = [one.name for one in session.get_inputs()]
-    found = session.run(None, dict(zip(names, arguments, strict=True)))
+    arguments = network.example_arguments(STOCKS, 5)
+    found = session.run(None, dict(zip(network.input_axes, arguments, strict=True)))
     expected = engine_of(network, "torch")(*arguments)
     return max(np.abs(ours - theirs).max() for ours, theirs in zip(found, expected, strict=True))
 
@@ -201,6 +217,7 @@ def memory(model: Forecaster, day: Market) -> Iterator[Row]:
 def measures(data: dict[str, tuple[Market, Market]]) -> Iterator[Row]:
     models = {(name, kind): trained(name, data[kind][0]) for name in MODELS for kind in MODELS[name].settings}
     day = data["book"][1]
+    yield from (engine_costs(model, network) for model in models.values() if (network := network_of(model)))
     yield from crossflow_tick(models["crossflow", "book"], day)
     yield from fdg_trans_tick(models["fdg-trans", "book"], day)
     for (_, kind), model in models.items():

@@ -6,41 +6,58 @@ import onnxruntime
 import pytest
 import torch
 
-from tapecast import InputError, read
+from tapecast import Forecaster, InputError, read
 from tapecast.live.export import export
 from tapecast.live.stream import Stream
+from tapecast.models.registry import MODELS
 from tapecast.models.torch import onnx as graphs
-from tests.live.tiny import EVERY_NETWORK, fitted_model, tables
+from tests.live.tiny import fitted_model, tables
+from tests.small import small
 
 
 def description(session):
     return json.loads(session.get_modelmeta().custom_metadata_map["tapecast"])
 
 
-@pytest.mark.parametrize(("name", "kind", "recipe"), EVERY_NETWORK)
-def test_every_network_matches_pytorch_at_any_size(name, kind, recipe, tmp_path):
-    fitted = fitted_model(name, kind, recipe).fitted
+def assert_matches_pytorch(file, estimator):
+    onnx.checker.check_model(file, full_check=True)
+    session = onnxruntime.InferenceSession(file)
+    declared = estimator.input_axes | estimator.output_axes
+    for one in (*session.get_inputs(), *session.get_outputs()):
+        assert {axis: size for axis, size in enumerate(one.shape) if not isinstance(size, int)} == declared[
+            one.name
+        ]
+    for stocks, count in ((1, 1), (7, 5)):
+        given = dict(zip(estimator.input_axes, estimator.example_arguments(stocks, count), strict=True))
+        assert given["x"].shape[-1] == len(description(session)["columns"])
+        found = session.run(None, {one.name: given[one.name] for one in session.get_inputs()})
+        with torch.no_grad():
+            expected = estimator.ensemble(*map(torch.from_numpy, given.values()))
+        for ours, theirs in zip(found, expected if len(found) > 1 else [expected], strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5, strict=True)
+    return session
+
+
+# An export takes seconds, so each network has one. Only agkn's recipe changes its graph.
+@pytest.mark.parametrize("name", [name for name, model in MODELS.items() if model.prototype])
+def test_every_network_matches_pytorch_at_any_size(name, tmp_path):
+    recipe = ["paper"] if name == "agkn" else []
+    fitted = fitted_model(name, next(iter(MODELS[name].settings)), *recipe).fitted
+    assert export(fitted, tmp_path / "net.onnx") == list(tmp_path.iterdir()) == [tmp_path / "net.onnx"]
+    session = assert_matches_pytorch(tmp_path / "net.onnx", fitted.estimators[""])
+    assert description(session)["only_for"] is None
+    assert b".py" not in (tmp_path / "net.onnx").read_bytes()  # no paths of this machine
+
+
+def test_each_stock_and_member_has_its_own_weights_and_unread_inputs_are_left_out(tmp_path):
+    settings = small("agkn", "bars", members=2, pooling="each")
+    fitted = Forecaster("agkn/no-stock-axis", settings=settings).fit(tables("bars")[0]).fitted
     files = export(fitted, tmp_path / "net.onnx")
-    assert sorted(files) == sorted(tmp_path.iterdir())
+    assert len(files) > 1
     for file, (symbol, estimator) in zip(files, fitted.estimators.items(), strict=True):
-        onnx.checker.check_model(file, full_check=True)
-        session = onnxruntime.InferenceSession(file)
-        assert description(session)["only_for"] == (symbol or None)
-        assert file.name == (f"net.{symbol}.onnx" if len(files) > 1 else "net.onnx")
-        for stocks, count in ((1, 1), (7, 5)):
-            arguments = estimator.example_arguments(stocks, count)
-            assert arguments[0].shape[-1] == len(description(session)["columns"])
-            names = (
-                ["x", "returns", "present", "ids"]
-                if estimator.layout == "panel"
-                else ["x", "present", "ids", "state"]
-            )
-            given = dict(zip(names, arguments, strict=False))
-            found = session.run(None, {one.name: given[one.name] for one in session.get_inputs()})
-            with torch.no_grad():
-                expected = estimator.ensemble(*map(torch.from_numpy, arguments))
-            for ours, theirs in zip(found, expected if len(found) > 1 else [expected], strict=True):
-                np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5, strict=True)
+        session = assert_matches_pytorch(file, estimator)
+        assert (file.name, description(session)["only_for"]) == (f"net.{symbol}.onnx", symbol)
+        assert [one.name for one in session.get_inputs()] == ["x", "present"]
 
 
 def test_the_manuals_recipe_turns_outputs_into_forecasts(tmp_path):
@@ -73,18 +90,26 @@ def test_refusals_write_nothing(tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
 
 
-def test_a_trace_that_freezes_a_size_is_refused_and_streams_with_pytorch(tmp_path, monkeypatch):
+def test_a_network_that_freezes_a_size_is_refused_and_streams_with_pytorch(tmp_path, monkeypatch):
     fitted = fitted_model("fdg-trans", "book").fitted
     member = fitted.estimators[""].members[0]
     forward = member.forward
+    assert Stream(fitted).engine == "onnx"
     monkeypatch.setattr(member, "forward", lambda x: forward(x) * len(x))
-    with pytest.raises(InputError, match="results would differ"):
+    with pytest.raises(InputError, match="results would differ"):  # from the graph that was exported before
         export(fitted, tmp_path / "net.onnx")
     assert Stream(fitted).engine == "torch"
+    monkeypatch.setattr(graphs, "_exported", {})
+    with pytest.raises(InputError, match="cannot be written as ONNX"):
+        export(fitted, tmp_path / "net.onnx")
+
+
+def test_bars_stream_with_pytorch_by_default():
+    assert Stream(fitted_model("crossflow", "bars").fitted).engine == "torch"
 
 
 def test_without_onnx_export_says_what_to_install_and_the_stream_still_runs(tmp_path, monkeypatch):
-    fitted = fitted_model("crossflow", "bars").fitted
+    fitted = fitted_model("crossflow", "book").fitted
     monkeypatch.setattr(graphs, "find_spec", lambda name: None)
     for attempt in (lambda: export(fitted, tmp_path / "net.onnx"), lambda: Stream(fitted, engine="onnx")):
         with pytest.raises(InputError, match="pip install onnx onnxruntime onnxscript"):

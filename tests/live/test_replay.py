@@ -6,7 +6,8 @@ import pytest
 
 from tapecast import Forecaster, read
 from tapecast.live.stream import Stream
-from tests.live.tiny import EVERY_RECIPE, assert_same_forecasts, fitted_model, replay, tables
+from tests.live.tiny import assert_same_forecasts, fitted_model, replay, tables
+from tests.small import EVERY_RECIPE
 
 
 @pytest.mark.parametrize(("name", "kind", "recipe"), EVERY_RECIPE)
@@ -14,11 +15,13 @@ def test_every_model_streams_what_it_predicts(name, kind, recipe):
     model, (past, live) = fitted_model(name, kind, recipe), tables(kind)
     expected = model.predict(pl.concat([past, live]), all=True).filter(~pl.col("in_sample"))
     assert name == "no-change" or expected["forecast"].std() > 1e-10
-    assert_same_forecasts(replay(Stream(model.fitted, read(past)), live), expected)
+    assert_same_forecasts(replay(Stream(model.fitted, read(past), engine="torch"), live), expected)
 
 
 @pytest.mark.parametrize("engine", ["torch", "onnx"])
-@pytest.mark.parametrize(("name", "kind"), [("crossflow", "book"), ("fdg-trans", "book"), ("agkn", "bars")])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("crossflow", "book"), ("fdg-trans", "book"), ("a-bilstm", "bars")]
+)
 def test_either_engine_starts_cold(name, kind, engine):
     model, live = fitted_model(name, kind), tables(kind)[1]
     stream = Stream(model.fitted, engine=engine)
@@ -53,4 +56,6 @@ def test_real_books_and_bars(real_data):
     bars = read(real_data / "daily" / "pharma").to_polars()
     for rows in (books.sort("timestamp").head(12_000), bars.tail(3000)):
         model = Forecaster(settings={"steps": 3, "members": 1, "calibrate": False}).fit(rows)
-        assert_same_forecasts(replay(Stream(model.fitted), rows), model.predict(rows, all=True))
+        assert_same_forecasts(
+            replay(Stream(model.fitted, engine="torch"), rows), model.predict(rows, all=True)
+        )

@@ -6,12 +6,9 @@ import numpy as np
 import polars as pl
 
 from tapecast import Forecaster, read, simulate_bars, simulate_books
-from tapecast.models.registry import MODELS, settings_class
-from tests.small import EVERY_RECIPE
+from tapecast.models.registry import settings_class
 
 KEY = ["timestamp", "symbol", "horizon"]
-
-EVERY_NETWORK = [case for case in EVERY_RECIPE if MODELS[case[0]].prototype]
 
 _SMALL = {"steps": 3, "rounds": 3, "width": 8, "window": 20, "trials": 4, "batch": 16, "calibrate": False}
 

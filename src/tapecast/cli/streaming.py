@@ -28,7 +28,10 @@ def stream(
         ),
     ] = None,
     engine: Annotated[
-        str, typer.Option(metavar="auto|onnx|torch", help="What runs a network. auto: the faster here.")
+        str,
+        typer.Option(
+            metavar="auto|onnx|torch", help="What runs a network. auto: onnx for books, torch for bars."
+        ),
     ] = "auto",
     device: options.Device = "cpu",
     *,

@@ -46,7 +46,7 @@ class Stream:
 
     history: earlier data, so that forecasts begin with the first live step.
     expect: all the symbols of the feed. A step is then complete once each has a row stamped at its time.
-    engine: `onnx`, `torch`, or `auto` for whichever measures faster.
+    engine: `onnx`, `torch`, or `auto`, which is ONNX Runtime for order books and PyTorch for bars.
     The others are as for `tapecast.read`, and apply to the live rows.
 
     `on_stray` is called with a message when a row that was taken is dropped because its time proved wrong,
@@ -85,12 +85,9 @@ class Stream:
         self._extras = LiveExtras(fitted.state.encodings, timing, universe, tables, hints)
         self._extras.begin(spec, history, expected)
         self._clock.state.trained_depth = min(spec.depth, LEVELS)
-        stocks = len(expected or (history or spec).symbols)
         self.engine: str | None = None  # stays so for a model that is not a network
         for symbol, estimator in fitted.estimators.items():
-            self._predictor.sessions[symbol], self.engine = estimator.live_session(
-                self.engine or engine, stocks
-            )
+            self._predictor.sessions[symbol], self.engine = estimator.live_session(self.engine or engine)
         if history is not None:
             with fitted.spec.fixed_threads():
                 for _, piece in history.steps(first_step_needed(history, -1), len(history)).pieces(20_000):

@@ -101,7 +101,7 @@ class Estimator:
         """For the mean of these members; by default, of all."""
         raise NotImplementedError
 
-    def live_session(self, engine: str, stocks: int) -> tuple[InferenceSession, str | None]:
+    def live_session(self, engine: str) -> tuple[InferenceSession, str | None]:
         """A session for single steps, and the engine that runs it if there is a choice."""
         return self.session(), None
 

@@ -1,30 +1,27 @@
 """What runs a network in a stream."""
 
-import time
 from collections.abc import Sequence
 
 import torch
 
 from tapecast.errors import InputError
-from tapecast.market.market import Array
+from tapecast.market.market import Array, Kind
 from tapecast.models.torch.ensemble import Engine, torch_engine
 from tapecast.models.torch.onnx import Network, onnx_engine, onnx_graph
 
-_TIMED_CALLS = 5
 
+def live_engine(network: Network, asked: str, kind: Kind, threads: int) -> tuple[Engine, str]:
+    """`auto` is ONNX Runtime for order books on a processor, if the network can be exported, else PyTorch.
 
-def live_engine(network: Network, asked: str, threads: int, stocks: int) -> tuple[Engine, str]:
-    """`auto` times both on one step of these many stocks. PyTorch serves wherever ONNX cannot."""
-    engines = {} if asked == "onnx" else {"torch": _torch_engine(network, threads)}
-    try:
-        if asked != "torch":
-            engines["onnx"] = onnx_engine(onnx_graph(network), network, threads)
-    except InputError:
-        if not engines:
-            raise
-    arguments = network.example(stocks, 1)
-    name = min(engines, key=lambda name: _seconds(engines[name], arguments))
-    return engines[name], name
+    ONNX Runtime saves a millisecond or more a step, but takes seconds to start, which bars never win back.
+    """
+    if asked == "onnx" or (asked == "auto" and kind == "book" and network.device.type == "cpu"):
+        try:
+            return onnx_engine(onnx_graph(network), network, threads), "onnx"
+        except InputError:
+            if asked == "onnx":
+                raise
+    return _torch_engine(network, threads), "torch"
 
 
 def _torch_engine(network: Network, threads: int) -> Engine:
@@ -40,12 +37,3 @@ def _torch_engine(network: Network, threads: int) -> Engine:
             torch.set_num_threads(before)
 
     return on_the_models_threads
-
-
-def _seconds(engine: Engine, arguments: Sequence[Array]) -> float:
-    times = []
-    for _ in range(_TIMED_CALLS):
-        start = time.perf_counter()
-        engine(*arguments)
-        times.append(time.perf_counter() - start)
-    return min(times)

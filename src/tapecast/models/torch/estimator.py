@@ -28,6 +28,7 @@ class NetworkEstimator(Estimator):
     layout: ClassVar[str]  # its name in exported files
     input_axes: ClassVar[Axes]
     output_axes: ClassVar[Axes]
+    per_member: ClassVar[tuple[str, ...]] = ()  # the inputs and outputs whose first axis is the member
     settings: NetworkSettings
 
     def __init__(self, task: Task, settings: NetworkSettings, prototype: Any, device: str = "cpu") -> None:
@@ -94,9 +95,12 @@ class NetworkEstimator(Estimator):
         return Network(
             self.task.name,
             self.ensemble,
+            [self.ensemble_of([member]) for member in self.members],
+            (type(self), self.prototype, repr((self.settings, self.shape, self.task.schema))),
             self.device,
             self.input_axes,
             self.output_axes,
+            self.per_member,
             self.example_arguments,
         )
 
@@ -104,8 +108,8 @@ class NetworkEstimator(Estimator):
         ensemble = self.ensemble_of(members) if members else self.ensemble
         return self.session_on(torch_engine(ensemble, self.device), ensemble)
 
-    def live_session(self, engine: str, stocks: int) -> tuple[InferenceSession, str | None]:
-        run, name = live_engine(self.network, engine, self.settings.threads, stocks)
+    def live_session(self, engine: str) -> tuple[InferenceSession, str | None]:
+        run, name = live_engine(self.network, engine, self.task.kind, self.settings.threads)
         return self.session_on(run, self.ensemble), name
 
     def state(self) -> dict[str, Array | bytes]:

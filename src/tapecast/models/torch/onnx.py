@@ -1,50 +1,56 @@
 """A fitted network as an ONNX graph, and ONNX Runtime as its engine."""
 
-import io
+import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
+from torch import Tensor, nn
 
 from tapecast.errors import InputError
 from tapecast.market.market import Array
 from tapecast.models.torch.ensemble import Engine, torch_engine
+from tapecast.models.torch.onnx_recurrent import RecurrentOperators
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
+    from onnx import GraphProto, ModelProto
 
 OPSET = 18
 
 Axes = dict[str, dict[int, str]]  # a graph's inputs or outputs, with the axes that take any size
 
+_PREFIX = "network."  # of the weights' names in an exported graph
+_exported: dict[Hashable, "ModelProto"] = {}  # by architecture
+
 
 class Network(NamedTuple):
     name: str
-    ensemble: torch.nn.Module
+    ensemble: nn.Module
+    members: Sequence[nn.Module]  # each as an ensemble of one
+    architecture: Hashable  # equal for networks that differ only in their weights
     device: torch.device
     inputs: Axes
     outputs: Axes
+    per_member: tuple[str, ...]
     example: Callable[[int, int], tuple[Array, ...]]  # arguments, for these many stocks and steps
 
 
-def check_installed() -> None:
+def onnx_graph(network: Network) -> "ModelProto":
+    """The whole ensemble. Exporting takes seconds, so one member is exported and the others are copies."""
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise InputError("ONNX is not installed. Add it with: pip install onnx onnxruntime onnxscript")
-
-
-def onnx_graph(network: Network) -> "ModelProto":
-    """The whole ensemble. A trace can freeze a size, so it is checked on sizes other than those traced."""
-    check_installed()
+    arguments = network.example(4, 3)  # not the sizes of the export, in case it froze one
     try:
-        graph = _traced(network)
-        arguments = network.example(4, 3)
+        if network.architecture not in _exported:
+            _exported[network.architecture] = _export_member(network)
+        graph = _averaged(_exported[network.architecture], network)
         found = onnx_engine(graph, network, threads=1)(*arguments)
     except Exception as error:  # The exporter and the runtime share no narrower class.
-        reason = str(error).strip().partition("\n")[0][:200]
+        reason = str(error.__cause__ or error).strip().partition("\n")[0][:200]
         raise InputError(f"{network.name} cannot be written as ONNX: {reason}") from error
     expected = torch_engine(network.ensemble, network.device)(*arguments)
     for ours, theirs in zip(found, expected, strict=True):
@@ -64,35 +70,102 @@ def onnx_engine(graph: "ModelProto", network: Network, threads: int) -> Engine:
     return lambda *arrays: session.run(None, {name: arrays[place] for name, place in places.items()})
 
 
-def _traced(network: Network) -> "ModelProto":
-    """PyTorch's tracing exporter takes a tenth of a second where its newer one takes half a minute."""
-    import onnx
+class _Exportable(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
 
-    inputs, outputs, file = network.inputs, network.outputs, io.BytesIO()
-    arguments = network.example(3, 2)
-    with warnings.catch_warnings(), _PlainViews():
-        warnings.simplefilter("ignore")  # It warns of what `onnx_graph` then checks.
-        torch.onnx.export(
-            network.ensemble,
-            tuple(torch.from_numpy(array).to(network.device) for array in arguments),
-            file,  # type: ignore[arg-type]
-            input_names=list(inputs),
-            output_names=list(outputs),
-            dynamic_axes=inputs | outputs,
-            opset_version=OPSET,
-            dynamo=False,
+    def forward(self, arguments: tuple[Tensor, ...]) -> Any:
+        with RecurrentOperators():
+            return self.network(*arguments)
+
+
+def _export_member(network: Network) -> "ModelProto":
+    arguments = tuple(
+        torch.from_numpy(array[:1] if name in network.per_member else array).to(network.device)
+        for name, array in zip(network.inputs, network.example(3, 2), strict=True)
+    )
+    free = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in network.inputs.values())
+    with _quietly(), torch.no_grad():
+        program = torch.export.export(
+            _Exportable(network.members[0]).eval(), (arguments,), dynamic_shapes=(free,)
         )
-    return onnx.load_from_string(file.getvalue())
+        exported = torch.onnx.export(
+            program,
+            input_names=list(network.inputs),
+            output_names=list(network.outputs),
+            opset_version=OPSET,
+            optimize=False,  # It would fold the weights, which the copies replace. The runtime does it later.
+            verbose=False,
+        )
+    assert exported is not None
+    model = exported.model_proto
+    # Its notes hold the paths of source files on this machine.
+    for part in (
+        model.graph,
+        *model.graph.node,
+        *model.graph.initializer,
+        *model.graph.input,
+        *model.graph.output,
+    ):
+        part.ClearField("metadata_props")
+        part.ClearField("doc_string")
+    model.graph.ClearField("value_info")
+    return model
 
 
-class _PlainViews(TorchFunctionMode):
-    """Spells out two views: that exporter lacks `mT`, and freezes sizes after `unflatten`."""
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of its own insides, and of what `onnx_graph` then checks."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function == torch.Tensor.mT.__get__:  # type: ignore[attr-defined]
-            return args[0].transpose(-1, -2)
-        if function is torch.Tensor.unflatten and not kwargs:
-            tensor, axis, sizes = args
-            axis %= tensor.dim()
-            return tensor.reshape(*tensor.shape[:axis], *sizes, *tensor.shape[axis + 1 :])
-        return function(*args, **(kwargs or {}))
+
+def _averaged(member: "ModelProto", network: Network) -> "ModelProto":
+    """Copies of the member's graph, side by side on the same inputs."""
+    from onnx import helper
+
+    read = {name for node in member.graph.node for name in node.input}
+    inputs, count = [one for one in member.graph.input if one.name in read], len(network.members)
+    prefixes = [f"member_{place}/" for place in range(count)]
+    whole = helper.make_graph([], network.name, inputs, member.graph.output)
+    for one in whole.input:
+        copies = [prefix + one.name for prefix in prefixes]
+        if one.name in network.per_member:
+            whole.node.append(helper.make_node("Split", [one.name], copies, num_outputs=count))
+        else:
+            whole.node.extend(helper.make_node("Identity", [one.name], [copy]) for copy in copies)
+    for prefix, weights in zip(prefixes, network.members, strict=True):
+        copy = _copy(member.graph, weights, prefix)
+        whole.node.extend(copy.node)
+        whole.initializer.extend(copy.initializer)
+    for one in whole.output:
+        operator, attributes = ("Concat", {"axis": 0}) if one.name in network.per_member else ("Mean", {})
+        copies = [prefix + one.name for prefix in prefixes]
+        whole.node.append(helper.make_node(operator, copies, [one.name], **attributes))  # type: ignore[arg-type]
+    for one in (*whole.input, *whole.output):
+        sizes = one.type.tensor_type.shape.dim
+        for axis, name in (network.inputs | network.outputs)[one.name].items():
+            sizes[axis].dim_param = name
+        if one.name in network.per_member:
+            sizes[0].dim_value = count
+    return helper.make_model(
+        whole, opset_imports=member.opset_import, functions=member.functions, ir_version=member.ir_version
+    )
+
+
+def _copy(graph: "GraphProto", member: nn.Module, prefix: str) -> "GraphProto":
+    """With this member's weights, and the prefix on every name."""
+    from onnx import compose, numpy_helper
+
+    weights = dict(member.named_parameters(remove_duplicate=False)) | dict(member.named_buffers())
+    copy = compose.add_prefix_graph(graph, prefix)
+    for original, stored in zip(graph.initializer, copy.initializer, strict=True):
+        if (values := weights.get(original.name.removeprefix(_PREFIX))) is not None:
+            stored.CopyFrom(numpy_helper.from_array(values.numpy(force=True), stored.name))
+    return copy

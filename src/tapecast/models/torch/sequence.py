@@ -32,6 +32,7 @@ class SequenceEstimator(NetworkEstimator):
     layout = "sequence"
     input_axes: ClassVar[Axes] = {"x": _STEPS, "present": _STEPS, "ids": {0: "stocks"}, "state": _STATE}
     output_axes: ClassVar[Axes] = {"outputs": _STEPS, "next_state": _STATE}
+    per_member = ("state", "next_state")
 
     def examples(self, inputs: Inputs, labels: Array, weights: Array) -> Examples:
         length, ids = self.settings.window, np.arange(labels.shape[1])
