@@ -81,6 +81,11 @@ def test_what_is_no_table_of_prices_is_named(save, lines, options, message):
         read(save(lines), **options)
 
 
+def test_negative_numbers_as_spreadsheets_write_them(save):
+    rows = [f"2024-01-{day},{cell}" for day, cell in enumerate(["−0.5", "(0.5)", "0.5-", "-.5"], 15)]
+    assert read_keyed(save(["date,value", *rows]))["value"].to_list() == [-0.5] * 4
+
+
 def test_a_keyed_table_needs_no_prices(save):
     long = read_keyed(save(["Scores", "datetime;instrument;score;sector", "31.01.2024;000001;-0,5;Banks"]))
     assert [str(cell) for cell in long.row(0)] == ["2024-01-31 00:00:00", "000001", "-0.5", "Banks"]

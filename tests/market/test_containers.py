@@ -116,8 +116,8 @@ def test_qlib_folder_and_its_instruments(save, tmp_path):
 @pytest.mark.parametrize(
     ("column", "cells", "closes"),
     [
-        ("CFACPR", [2, 2, 1, 1, 1], [50, 51, 50, 50, 49]),
-        ("RET", ["C", 0.02, -1 / 51, 0, 0], [49, 49.98, 49, 49, 49]),
+        ("CFACPR", [2, 2, *[1] * 6], [50, 51, *[50] * 5, 49]),
+        ("RET", ["C", 0.02, -1 / 51, *[0] * 5], [49, 49.98, *[49] * 6]),
     ],
 )
 def test_crsp(save, column, cells, closes):
@@ -125,8 +125,8 @@ def test_crsp(save, column, cells, closes):
         "10001,20240102,QOLD,99,101,100,500,99.9,100.1,99.5",
         "10001,20240103,QOLD,-101.5,-102.5,-102,0,101.5,102.5,",
         "10001,20240104,QNEW,49,52,50,900,49.9,50.1,51",
-        "10001,20240105,QNEW,49,51,50,700,49.9,50.1,50",
-        "10001,20240108,QNEW,48,50,49,-99,48.9,49.1,49",
+        *(f"10001,202401{day},QNEW,49,51,50,700,49.9,50.1,50" for day in (15, 16, 17, 18)),
+        "10001,20240119,QNEW,48,50,49,-99,48.9,49.1,49",
     ]
     header = f"PERMNO,date,TICKER,BIDLO,ASKHI,PRC,VOL,BID,ASK,OPENPRC,{column}"
     market = read(save([header, *(f"{row},{cell}" for row, cell in zip(rows, cells, strict=True))]))

@@ -76,7 +76,7 @@ def to_long(source: str, rows: pl.DataFrame, columns: Mapping[str, pl.Series], v
 
 def _unwrapped(symbols: pl.Series) -> pl.Series:
     """Spreadsheets keep a code as text with '600276 or ="600276"."""
-    return symbols.str.strip_chars().str.replace(r"""^'(.*)|^="(.*)"$""", "${1}${2}")
+    return symbols.str.normalize("NFKC").str.strip_chars().str.replace(r"""^'(.*)|^="(.*)"$""", "${1}${2}")
 
 
 def _is_flat(kind: pl.DataType) -> bool:

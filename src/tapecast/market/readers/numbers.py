@@ -20,7 +20,7 @@ _MULTIPLE = f"[{''.join(_MULTIPLES)}]$"
 _GROUPED = r"^[+-]?\d{1,3}([G]\d{2,3})*[G]\d{3}([D]\d*)?$"
 _PROVING = r"^[+-]?(\d*[D](\d{1,2}|\d{4,}|\d+E.*)|(0|\d{4,}|.*[G]\d+)[D]\d+|\d+([G]\d{2,3}){2,})$"
 _DIGITS = r"([0-9]{1,3}([.,][0-9]{2,3})*[.,][0-9]{3}([.,][0-9]*)?|[0-9]+[.,]?[0-9]*|[.,][0-9]+)"
-_NUMBER = rf"^[+−-]?{_DIGITS}(E[+-]?[0-9]+|{_MULTIPLE})?$"
+_NUMBER = rf"^[+-]?{_DIGITS}(E[+-]?[0-9]+|{_MULTIPLE})?$"
 
 
 def parse_numbers(
@@ -76,9 +76,9 @@ def is_missing(cell: str) -> bool:
 
 
 def _undecorated(text: pl.Series) -> pl.Series:
-    """Without currencies and spaces, and null where the text stands for an empty cell."""
+    """Without currencies and spaces, with a plain minus, and null where the text stands for an empty cell."""
     text = text.str.normalize("NFKC").str.to_uppercase().str.replace_all(_DECORATION, "")
-    return text.set(text.is_in(_MISSING), None)
+    return text.set(text.is_in(_MISSING), None).str.replace(r"^−(.+)|^\((.+)\)$|^(.*[0-9])-$", "-$1$2$3")
 
 
 def _parse_spelled(raw: Raw, texts: dict[str, pl.Series]) -> dict[str, pl.Series]:
@@ -86,7 +86,7 @@ def _parse_spelled(raw: Raw, texts: dict[str, pl.Series]) -> dict[str, pl.Series
     spellings = {name: text.drop_nulls().unique() for name, text in texts.items()}
     digits, multiples = {}, {}
     for name, spelled in spellings.items():
-        text = _undecorated(spelled).str.replace("−", "-")
+        text = _undecorated(spelled)
         multiples[name] = text.str.extract(_MULTIPLE, 0).replace_strict(_MULTIPLES, default=1.0)
         digits[name] = text.str.replace(_MULTIPLE, "")
 

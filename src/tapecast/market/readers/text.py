@@ -73,7 +73,8 @@ def _as_utf8(name: str, data: Contents) -> Contents:
     """Large files are judged by their first and last lines, and UTF-8 is not copied."""
     head_end, tail_start = data.find(b"\n", _SAMPLE_BYTES), data.rfind(b"\n", 0, -_SAMPLE_BYTES)
     sample = data[:head_end] + data[tail_start:] if 0 < head_end < tail_start else data[:]
-    match = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0)
+    match = min(matches, key=lambda one: one.encoding != "utf_8", default=None)  # it seldom fits by chance
     if match is None:
         raise InputError(f"{name} is not text in UTF-8, UTF-16, GBK or Windows-1252. Save it as UTF-8 CSV.")
     if not str(match).strip():
@@ -120,9 +121,10 @@ def _header_by_shape(head: list[str], hints: Hints) -> tuple[str, list[str], int
     places = [place for place, cell in enumerate(model) if _has_digit(cell)]
 
     def is_data(row: list[str]) -> bool:
-        if not places or len(row) <= places[-1]:
+        if not places or len(row) <= places[-1] or row[:3] == ["0", "1", "2"]:
             return False
-        return _has_digit(row[places[0]]) and all(_has_digit(row[at]) or is_missing(row[at]) for at in places)
+        alike = [_shape(row[place]) == _shape(model[place]) for place in places]
+        return alike[0] and 2 * (sum(alike) + sum(is_missing(row[place]) for place in places)) > len(places)
 
     first = next((line for line, row in enumerate(rows) if is_data(row)), len(rows))
     above = [line for line in range(first) if any(rows[line][max(places, default=0) :])]
@@ -144,7 +146,12 @@ def _usual(head: list[str]) -> str:
 
 
 def _has_digit(text: str) -> bool:
-    return bool(re.search("[0-9]", text))
+    return bool(re.search(r"\d", text))
+
+
+def _shape(cell: str) -> tuple[bool, bool]:
+    """Whether it has a digit, and whether it begins with one."""
+    return _has_digit(cell), bool(re.match(r"\W*\d", cell))
 
 
 def _number_types(
