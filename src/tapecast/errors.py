@@ -18,7 +18,7 @@ _KEYWORDS = {
 _QUOTED_OR_FLAG = re.compile(
     r"""(?<!\w)(['"`])(?:\\.|(?!\1).)*\1
     | (?<![^\s(]) -- (?:
-        (?P<mapping>column|set) \ (?P<key>[^\s=]+) = (?P<value>\S*[^\s.,:;])
+        (?P<mapping>column|set) \ (?P<key>[^\s=]+) = (?P<value>'[^']*'|\S*[^\s.,:;])
         | (?P<flag>[a-z]+(?:-[a-z]+)*)
     ) (?=[.,:;)]*(?:\s|$))""",
     re.VERBOSE,
@@ -64,7 +64,7 @@ def naming_flags() -> Iterator[None]:
 
 def _as_keyword(match: re.Match[str]) -> str:
     if match["mapping"]:
-        pair = {match["key"]: match["value"]}
+        pair = {match["key"]: match["value"].strip("'")}
         return f"`{_KEYWORDS[match['mapping']]}={pair}`"
     if flag := match["flag"]:
         return f"`{_KEYWORDS.get(flag, flag.replace('-', '_'))}`"

@@ -118,9 +118,7 @@ def test_exports_read_without_options(save, vendor):
 def test_what_was_inferred_is_told_and_settles_a_short_file(save):
     form = "{date},{close},{open},{high},{low}"
     long, short = (save(rows_of(bars(rows), form), name) for rows, name in ((60, "A.csv"), (3, "B.csv")))
-    with pytest.raises(
-        InputError, match=r"two readings. Pass either --column open='[23]'.* or --column open"
-    ):
+    with pytest.raises(InputError, match=r"two readings. Pass either --column open=[23].* or --column open"):
         read(short)
     market = read([long, short])
     assert market.notes["adjustments"] == [
@@ -135,6 +133,12 @@ def test_an_adjusted_close_in_another_language_adjusts(save):
     rows = rows_of(quoted, "{date},{open},{high},{low},{close},{adjusted}")
     market = read(save(["日付,始値,高値,安値,終値,調整後終値", *rows]))
     np.testing.assert_allclose(market.price.ravel(), table["close"])
+
+
+def test_the_days_change_shows_the_decimal_mark(save):
+    rows = rows_of(bars(level=2.0), "{date};{close:.3f};{open:.3f};{high:.3f};{low:.3f};0.35%")
+    market = read(save(["Data;Último;Abertura;Máxima;Mínima;Var%", *(row.replace(".", ",") for row in rows)]))
+    np.testing.assert_array_equal(market.price.ravel(), bars(level=2.0)["close"])
 
 
 def test_bars_whose_bounds_are_broken_are_no_four_stocks(save):

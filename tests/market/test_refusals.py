@@ -18,7 +18,7 @@ BOOK = ["time,symbol,bid1,bsize1,ask1,asize1", "2024-01-02 10:00:00,A,9.5,100,11
         ([HEADER], {}, "ACME.csv has column names but no rows"),
         (["date,open,high,low", "2024-01-02,9,11,9"], {}, "no column for close.*--column close=THEIRS"),
         (["open,high,low,close", "9,11,9,10"], {}, "no column for timestamp"),
-        ([GOOD, GOOD], {}, "fit two readings.*open='2'.*close='5' or .*open='5'"),
+        ([GOOD, GOOD], {}, "fit two readings.*open=2.*close=5 or .*open=5"),
         ([f"{HEADER},Close", f"{GOOD},10"], {}, "both 'close' and 'Close' could be close"),
         (["A title", HEADER, GOOD, "", "2024-01-03,9,11,9,ten"], {}, "row 5, column 'close': 'ten' is not a"),
         ([HEADER, '2024-01-02,9,11,9,"1,234"'], {}, "'1,234' has either a decimal comma or a thousands"),

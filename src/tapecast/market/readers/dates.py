@@ -36,7 +36,7 @@ def parse_dates(text: pl.Series) -> pl.Series:
         spelled.str.replace(_WEEKDAY, "")
         .str.replace(r"(\d)(st|nd|rd|th)\b", "${1}")
         .str.replace(r"([A-Za-z]{3})[A-Za-z]*", "-${1}-")
-        .str.replace_all(r"[-/.,\s年月日]+", "-")
+        .str.replace_all(r"([-/.,\s]|[^[:ascii:]])+", "-")  # 年 and 년 too
         .str.strip_chars("-")
     )
     plain = _from_taiwanese(plain)

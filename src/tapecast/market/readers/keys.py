@@ -11,7 +11,7 @@ from tapecast.market.readers.raw import Hints, Raw
 from tapecast.market.readers.times import parse_column
 
 _SAMPLE_ROWS = 500
-_SPELLED_TIME = r"[0-9][-/.年년] ?[0-9]{1,2}[-/.月월]|[0-9]:[0-9]|[0-9]{8}[ T_-][0-9]|[0-9]{4}[-/][0-9]"
+_SPELLED_TIME = r"[0-9][^0-9]{1,2}[0-9]{1,2}[^0-9]{1,2}[0-9]|[0-9]:[0-9]|[0-9]{8}[ T_-][0-9]"
 _SPELLED_MONTH = r"(?i)(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec).*[0-9]{2}"
 _MONTH_AND_DAY = "(0[1-9]|1[0-2])[0-3][0-9]"
 _COMPACT_DATE = rf"^(19|20)[0-9]{{2}}{_MONTH_AND_DAY}([0-9]{{4,9}})?(\.0)?$"

@@ -63,7 +63,7 @@ def number_columns(raw: Raw, names: Iterable[str], is_data: pl.Series) -> dict[s
     types = {values.name: pl.Float64 for values in columns}
     if not types:
         return {}
-    return parse_numbers(replace(raw, frame=pl.DataFrame(columns)), types, is_data)
+    return parse_numbers(replace(raw, frame=raw.frame.with_columns(columns)), types, is_data)
 
 
 def is_number(cells: pl.Series) -> pl.Series:
@@ -98,7 +98,7 @@ def _parse_spelled(raw: Raw, texts: dict[str, pl.Series]) -> dict[str, pl.Series
 
     # 1,234 can be read two ways. Other cells of the column settle it, or else those of other columns.
     marks = {name: _decimal_marks(text) for name, text in digits.items()}
-    in_table = set().union(*marks.values())
+    in_table = set().union(*marks.values()) or _marks_of_percentages(raw.frame)
     numbers = {}
     for name, text in digits.items():
         if not marks[name] and len(in_table) != 1:
@@ -119,6 +119,12 @@ def _parse_spelled(raw: Raw, texts: dict[str, pl.Series]) -> dict[str, pl.Series
             spellings[name], values, default=None, return_dtype=pl.Float64
         )
     return numbers
+
+
+def _marks_of_percentages(frame: pl.DataFrame) -> set[str]:
+    """A column that is not read, such as the day's change, may show the decimal mark too."""
+    cells = pl.concat(frame.head(100).select(pl.col(pl.String)).get_columns()).drop_nulls()
+    return _decimal_marks(cells.filter(cells.str.ends_with("%")).str.strip_suffix("%"))
 
 
 def _decimal_marks(text: pl.Series) -> set[str]:

@@ -1,5 +1,6 @@
 """Which columns of numbers are a bar's prices, volume and turnover, told by how they behave."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import permutations, product
@@ -74,7 +75,7 @@ def find_prices(
     if settled := [reading for reading in (best, *rivals) if reading.items() <= earlier.items()]:
         return settled[0]
     first, second = (
-        " ".join(f"--column {ours}={one[ours]!r}" for ours in PRICES) for one in (best, rivals[0])
+        " ".join(f"--column {ours}={shlex.quote(one[ours])}" for ours in PRICES) for one in (best, rivals[0])
     )
     raise InputError(
         f"{source} seems to hold bars, but its values fit two readings. Pass either {first} or {second}."
@@ -82,11 +83,13 @@ def find_prices(
 
 
 def find_adjusted(sample: Sample, close: str, others: Sequence[str]) -> dict[str, str]:
-    """An adjusted close moves as the close does on most days, and equals it on some."""
+    """An adjusted close stands to the close in a ratio that steps towards 1 on a few days, and else holds."""
     for name in others:
         ratio = sample.logs[name] - sample.logs[close]
-        drift = _median(np.abs(np.diff(ratio)))
-        if drift < sample.usual_move(close) / 10 and (np.abs(ratio) < 1e-6).any():
+        changes = np.diff(ratio)[sample.follows]
+        steps = changes[np.abs(changes) > 0.002]
+        one_way = abs(steps.sum()) > np.abs(steps).sum() / 2
+        if one_way and len(steps) < len(changes) / 10 and (np.abs(ratio) < 1e-6).any():
             return {"adj_close": name}
     return {}
 

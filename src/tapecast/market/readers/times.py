@@ -141,7 +141,7 @@ def _parse_text(
     text = text.str.strip_chars()
     if sample.str.contains(r"^\d{8}[ T_-]\d{6}").any():  # NinjaTrader
         text = text.str.replace(r"^(\d{8})[ T_-](\d\d)(\d\d)(\d\d)", "$1 $2:$3:$4").str.replace(
-            r"(:\d\d) (\d+)$", "$1.$2"
+            r"(:\d\d) ?(\d+)$", "$1.$2"
         )
     short = may_be_short_date and sample.str.contains(r"^1?\d{6}$").sum() > len(sample) / 2
     if short and (dates := parse_dates(text)).count() > text.count() / 2:

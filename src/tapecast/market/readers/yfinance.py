@@ -19,7 +19,7 @@ _FIELD = r"(?P<field>open|high|low|(adj[ ._]*)?close|adjusted|volume)"
 def header(rows: Sequence[list[str]], line: int) -> tuple[list[str], int]:
     """The column names and the header's last line, given the line that names the fields."""
     first, *fields = rows[line]
-    if not fields or key(first) not in ("", "price", "attributes", "date", "datetime"):
+    if not fields or key(first) not in ("", "price", "attributes", "date", "dates", "datetime"):
         return rows[line], line
     lead = ["timestamp"]
     if key(first) in ("", "price") and key(fields[0]) in ("date", "datetime"):  # after a row number
