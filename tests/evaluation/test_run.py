@@ -4,11 +4,16 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
-from tapecast import InputError, Run, backtest, write_report
+from tapecast import InputError, Run, backtest, simulate_bars, write_report
+from tapecast.cli.scores import print_scores
+from tapecast.evaluation import assembly
 from tapecast.evaluation.scoring.scores import compute_metrics
+from tapecast.report import figures
+from tests.evaluation.cheap_runs import make_run
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1" / "run"
 
@@ -81,3 +86,33 @@ def test_a_run_of_a_newer_format_asks_for_an_upgrade(tmp_path):
     edited(lambda settings: settings.update(format=99, kind="new"))(folder / "run.json")
     with pytest.raises(InputError, match="newer tapecast"):
         Run.load(folder)
+
+
+def test_a_run_is_short_to_print_and_gives_its_leaderboard_and_charts():
+    run = Run.load(STORED)
+    assert repr(run) == "Run(bars, 2020-06-10 to 2020-08-14, no-change, ridge: No model beats no-change.)"
+    run.metrics["scores"][1]["model"] = "<b>"
+    assert "<td>&lt;b&gt;</td><td>4.87 </td>" in run._repr_html_()
+    best = run.leaderboard.row(0, named=True)
+    assert (best["r2_percent"], best["r2_percent_low"]) == pytest.approx((4.865443, -16.949467))
+    charts = figures(Run.load(STORED))
+    assert charts["Rank IC as it built up"].data[0].y[-1] == pytest.approx(best["rank_ic"])
+    assert not [
+        title for title in charts if "CEEMDAN" in title or "95%" in title
+    ]  # one model, and it is ridge
+
+
+def test_importance_is_the_mean_over_fits_in_the_metrics_the_terminal_and_the_report(tmp_path, capsys):
+    market = simulate_bars(stocks=2, days=40).market
+    plain = make_run(market, {("m", 1): np.zeros((40, 3))})
+    fit = Run.load(STORED).details["fits"][1]
+    fits = [
+        fit | {"model": name, "importance": {"a": 1.0, "mine": rise}}
+        for name, rise in (("m", 2.0), ("m#2", 5.0))
+    ]
+    run = assembly.make_run(plain.forecasts, market, 0, 40, plain.settings, fits=fits)
+    assert list(run.metrics["importance"]["m"].items()) == [("mine", 3.5), ("a", 1.0)]
+    print_scores(run.metrics, run.settings)
+    write_report(run, tmp_path / "report.html")
+    assert "3.500" in capsys.readouterr().out
+    assert "<td>mine</td><td>3.500</td>" in (tmp_path / "report.html").read_text("utf-8")

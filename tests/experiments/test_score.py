@@ -110,10 +110,10 @@ def test_rows_that_cannot_be_scored_are_named():
     members[:10, 0] = False
     run = score({"m": pl.concat([LONG, *strays])}, replace(MARKET, members=members))
     for note in (
-        "1 forecasts of m have a symbol that the data lacks (XYZ)",
-        "3 forecasts of m repeat an earlier row",
-        "4 forecasts of m have a time that is not on the data's clock (2020-01-11)",
-        "10 forecasts of m are for rows that get none",
+        "m that are left out: 1 for a symbol that the data lacks (XYZ)",
+        "3 that repeat an earlier row",
+        "4 at a time that is not on the data's clock (2020-01-11)",
+        "10 for a stock that is no target, outside the universe",
     ):
         assert note in run.metrics["verdict"]["text"]
     assert rival(run)["rows"] == 159 * 6 - 10
@@ -128,7 +128,7 @@ def test_rows_that_cannot_be_scored_are_named():
         ),
         (
             LONG.with_columns(symbol="X" + pl.col("symbol")),
-            "All the forecasts of outside have a symbol that the data lacks",
+            "All the forecasts of outside are for a symbol that the data lacks",
         ),
         (LONG.with_columns(pl.col("timestamp").dt.offset_by("5y")), "not on the data's clock"),
         (LONG.with_columns(forecast=float("nan")), "all empty"),
@@ -153,6 +153,22 @@ def test_forecasts_move_with_bars_that_were_stamped_at_their_start():
     assert run.metrics["verdict"]["skill"] is False
 
 
+def test_times_with_a_zone_are_compared_as_instants():
+    times = pl.datetime_range(
+        pl.datetime(2024, 1, 1), pl.datetime(2024, 1, 2), "5m", time_zone="UTC", eager=True
+    )
+    close = 50 + np.random.default_rng(0).normal(0, 0.1, (2, len(times))).cumsum(1)
+    zones = {"A": "UTC", "B": "Asia/Tokyo"}
+    bars = [
+        pl.DataFrame({"timestamp": times.dt.convert_time_zone(zone), "symbol": symbol, "close": prices})
+        for (symbol, zone), prices in zip(zones.items(), close, strict=True)
+    ]
+    known = bars[1].select("timestamp", "symbol", score=pl.col("close").shift(-1) / pl.col("close"))
+    assert rival(score(known, bars))["timing"] > 0.9
+    with pytest.raises(InputError, match="name no zone"):
+        score(known.with_columns(pl.col("timestamp").dt.replace_time_zone(None)), bars)
+
+
 def test_a_books_forecasts_count_from_the_next_step():
     simulation = simulate_books(stocks=1, days=2)
     market, truth = simulation.market, simulation.expected(5)[:, 0]
@@ -173,6 +189,8 @@ def test_beside_other_models_only_shared_rows_are_scored():
     assert lead["estimate"] == pytest.approx(
         score_of(run, "qlib")["rank_ic"] - score_of(run, "ridge")["rank_ic"]
     )
+    assert score_of(run, "ridge")["rank_ic_vs_outside"]["estimate"] == pytest.approx(-lead["estimate"])
+    assert f" qlib: {-lead['estimate']:+.3f} in rank IC" in run.metrics["verdict"]["text"]
     with pytest.raises(InputError, match="outside the test period"):
         evaluate(MARKET, "ridge", forecasts=QLIB.head(60))
 
@@ -199,16 +217,26 @@ def test_runs_are_compared_on_the_rows_that_they_share():
 
 def test_the_commands_score_report_and_compare_without_pytorch(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    MARKET.to_polars().write_parquet("bars.parquet")
+    MARKET.to_polars().with_columns(sector=pl.col("symbol") < CODES[3]).write_parquet("bars.parquet")
     QLIB.write_csv("qlib.csv")
     program = "import sys, tapecast.cli as c; c.app(standalone_mode=False); assert 'torch' not in sys.modules"
-    arguments = ["score", "qlib.csv", "bars.parquet", "--market", CODES[6], "--out", "a"]
+    arguments = [
+        "score",
+        "qlib.csv",
+        "bars.parquet",
+        "--market",
+        CODES[6],
+        "--groups",
+        "sector",
+        "--out",
+        "a",
+    ]
     printed = subprocess.run(
         [sys.executable, "-c", program, *arguments], check=True, capture_output=True, encoding="utf-8"
     ).stdout
     assert "qlib ranks stocks better than chance" in printed
     assert "R²" not in printed
-    assert "Return by quantile" in (tmp_path / "a" / "report.html").read_text("utf-8")
+    assert "Rank IC within each sector" in (tmp_path / "a" / "report.html").read_text("utf-8")
 
     score(QLIB.with_columns(-pl.col("score")), "bars.parquet").save("b")
     with pytest.raises(SystemExit):

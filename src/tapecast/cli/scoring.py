@@ -1,20 +1,58 @@
 """`score` and `compare`."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from tapecast.cli import options
 from tapecast.cli.evaluating import save_run, show_run
-from tapecast.cli.groups import Without
+from tapecast.cli.groups import OptionGroup, Parsed, Without
 from tapecast.cli.reading import read_market
 from tapecast.cli.scores import print_table
 from tapecast.outputs import check_folder
 from tapecast.terminal import styled_console
 
-_FOR_FITS = Without("recipe", "changes", "config", "interval", "seed", "device", "entry")
+
+def _option(flag: str, metavar: str, meaning: str, default: str | bool = True) -> Any:
+    return typer.Option(
+        flag, metavar=metavar, help=meaning, show_default=default, rich_help_panel="What to score"
+    )
+
+
+@dataclass(frozen=True)
+class Scoring(OptionGroup):
+    """Keywords of `tapecast.score`."""
+
+    horizon: Annotated[
+        list[str] | None,
+        _option(
+            "--horizon",
+            "H",
+            "Steps or a duration; several with commas.",
+            "the file's, else books 5m, bars one bar",
+        ),
+    ] = None
+    entry: Annotated[
+        str | None,
+        _option(
+            "--entry", "close|next-open|next-close", "Bars: where the outcome starts.", "close, or the run's"
+        ),
+    ] = None
+    test_from: Annotated[str | None, _option("--test-from", "YYYY-MM-DD", "The first day to score.")] = None
+    test_to: Annotated[
+        str | None, _option("--test-to", "YYYY-MM-DD", "The last; no outcome reaches past it.")
+    ] = None
+    targets: Annotated[
+        list[str] | None, _option("--target", "SYMBOL", "Score only these."), Parsed(options.symbols)
+    ] = None
+    index: Annotated[
+        list[str] | None,
+        _option("--market", "SYMBOL", "An index: the benchmark, never scored."),
+        Parsed(options.symbols),
+    ] = None
 
 
 def score(
@@ -26,21 +64,9 @@ def score(
     ],
     data: options.Data,
     out: options.RunFolder = None,
-    entry: Annotated[
-        str | None,
-        typer.Option(
-            metavar="close|next-open|next-close",
-            help="Bars: the price at which the outcome starts.",
-            show_default="close, or the run's",
-        ),
-    ] = None,
     groups: options.Groups = None,
-    test_from: Annotated[
-        str | None, typer.Option(metavar="YYYY-MM-DD", help="The first day to score.")
-    ] = None,
     *,
-    split: Annotated[options.Split, Without("test_from", "train_days", "refit_every", "seeds")],
-    outcome: Annotated[options.Training, _FOR_FITS],
+    scoring: Scoring,
     reading: Annotated[options.Reading, Without("features")],
     output: options.Output,
 ) -> None:
@@ -50,10 +76,7 @@ def score(
 
     if out:
         check_folder(out, RUN_MARKER, overwrite=output.overwrite)
-    chosen = split.keywords() | outcome.keywords()
-    del chosen["settings"]
-    market = read_market(data, reading, carry=groups)
-    run = score(forecasts, market, entry=entry, groups=groups, test_from=test_from, **chosen)
+    run = score(forecasts, read_market(data, reading, carry=groups), groups=groups, **scoring.keywords())
     if out:
         save_run(run, out, overwrite=output.overwrite)
     if output.as_json:
@@ -70,31 +93,15 @@ def compare(
 ) -> None:
     """Test runs against each other, on the rows that they share."""
     from tapecast.evaluation.comparing import compare
-    from tapecast.evaluation.leaderboard import MISSING
-    from tapecast.evaluation.scoring.metrics import METRICS
+    from tapecast.evaluation.leaderboard import comparison_row
 
     table = compare(runs)
     if as_json:
         typer.echo(json.dumps(table.to_dicts(), indent=2))
         return
-    metrics, console = {metric.name: metric for metric in METRICS}, styled_console()
+    console = styled_console()
     pairs = table.partition_by("run", "model", "horizon", maintain_order=True, as_dict=True)
     for (run, model, horizon), tests in pairs.items():
-        rows = [
-            {
-                "Measure": metric.title,
-                "Value": f"{row['value']:{style}}",
-                "Against": f"{row['against']} {row['other']:{style}}",
-                "Difference": f"{row['difference']:+{style}}",
-                "95% interval": MISSING
-                if row["low"] is None
-                else f"{row['low']:{style}} to {row['high']:{style}}",
-                "Finding": row["finding"],
-            }
-            for row in tests.to_dicts()
-            for metric in [metrics[row["metric"]]]
-            for style in [metric.style]
-        ]
         title = f"{model} of {run} against {runs[0]}, at horizon {horizon}, on {tests['rows'][0]:,} rows"
-        print_table(console, title, rows, widest=40)
+        print_table(console, title, [comparison_row(test) for test in tests.to_dicts()], widest=40)
     typer.echo("Better and worse allow for the number of tests, but not for the luck of a seed.")

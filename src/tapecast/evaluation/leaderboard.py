@@ -1,7 +1,9 @@
 """Scores as text, shared by the verdict, the terminal and the report."""
 
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import Any, cast
+
+import polars as pl
 
 from tapecast.evaluation.records import Comparison, Metrics, Score
 from tapecast.evaluation.scoring.metrics import METRICS, R2, RANK_IC, CrossSection, Metric
@@ -62,6 +64,19 @@ def leaderboard(scores: Sequence[Score]) -> list[Row]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
+def leaderboard_frame(metrics: Metrics) -> pl.DataFrame:
+    scores = [score for ranked in ranked_scores(metrics).values() for score in ranked]
+    columns: dict[str, list[object]] = {
+        key: [one.get(key) for one in scores] for key in ("model", "horizon", "rows")
+    }
+    for metric in METRICS:
+        columns[metric.name] = [metric.of(score) for score in scores]
+        intervals = [test["interval"] if (test := metric.test_of(score)) else None for score in scores]
+        for place, end in enumerate(("low", "high")):
+            columns[f"{metric.name}_{end}"] = [ends[place] if ends else None for ends in intervals]
+    return pl.DataFrame({name: cells for name, cells in columns.items() if set(cells) != {None}})
+
+
 def importance_table(importance: Mapping[str, Mapping[str, float]]) -> list[Row]:
     """One row per group of inputs, the most important to any model first."""
     groups = dict.fromkeys(group for own in importance.values() for group in own)
@@ -70,6 +85,20 @@ def importance_table(importance: Mapping[str, Mapping[str, float]]) -> list[Row]
         {"Inputs": group} | {model: number(own.get(group), ".3f") for model, own in importance.items()}
         for group in order
     ]
+
+
+def comparison_row(test: Mapping[str, Any]) -> Row:
+    """A row of `tapecast.compare`."""
+    metric = next(metric for metric in METRICS if metric.name == test["metric"])
+    value, other, low, high = (number(test[name], metric.style) for name in ("value", "other", "low", "high"))
+    return {
+        "Measure": metric.title,
+        "Value": value,
+        "Against": f"{test['against']} {other}",
+        "Difference": number(test["difference"], f"+{metric.style}"),
+        "95% interval": MISSING if test["low"] is None else f"{low} to {high}",
+        "Finding": test["finding"],
+    }
 
 
 def _cell(metric: Metric, score: Score) -> str:

@@ -12,7 +12,8 @@ from tapecast.evaluation.records import RunSettings
 from tapecast.market.store import Source
 
 LARGEST_RETURNS = 10  # times the outcomes' mean size; larger forecasts are in some other unit
-CELL = ["symbol", "timestamp", "horizon"]
+ROW = ["symbol", "timestamp"]
+CELL = [*ROW, "horizon"]
 _MODEL, _FORECAST = pl.col("model"), pl.col("forecast")
 
 
@@ -28,9 +29,9 @@ def keep_test_rows(
     """Leave out what a run on these steps and horizons cannot score. It is known before any fit."""
     times = market.steps(first, stop).times[[0, -1]].tolist()
     days = f"{market.days[first]} to {market.days[stop - 1]}"
-    outside.keep(pl.col("timestamp").is_between(*times), f"lie outside the test period, {days}")
+    outside.keep(pl.col("timestamp").is_between(*times), f"outside the test period ({days})")
     horizon = pl.col("horizon")
-    outside.keep(horizon.is_in(horizons).fill_null(True), "are for a horizon that --horizon lacks", horizon)
+    outside.keep(horizon.is_in(horizons).fill_null(True), "for another horizon", horizon)
 
 
 def with_outside(table: Table, sources: Sequence[OutsideForecasts], settings: RunSettings) -> Merged:
@@ -46,19 +47,15 @@ def with_outside(table: Table, sources: Sequence[OutsideForecasts], settings: Ru
                 rows = rows.with_columns(model=prefix + _MODEL)
         taken |= set(rows["model"].unique())
         tables.append(rows)
-    rows, notes = pl.concat(tables), [note for source in sources for note in source.notes]
+    rows, notes = pl.concat(tables), [note for source in sources for note in source.told()]
 
     everyone = _MODEL.n_unique().over("horizon")
     shared = rows.filter(pl.len().over(CELL) == everyone).select(CELL).unique()
     if shared.is_empty() and len(rows):
         raise InputError("The outside forecasts have no row in common. Score each by itself.")
     judged = pl.col("horizon").is_in(rows["horizon"].unique().implode())
-    count = len(offered.filter(judged))
-    if len(shared) < count:
-        share = f"{min(len(shared) / count, 0.999):.1%} of the test period's {count:,} rows"
-        notes.insert(0, f"The outside forecasts cover {share}, and only those are scored.")
-    elif not all(source.is_ours for source in sources):
-        notes.insert(0, f"The outside forecasts cover all of the test period's {count:,} rows.")
+    if not all(source.is_ours for source in sources) or len(shared) < len(offered.filter(judged)):
+        notes.insert(0, _share(*(table.n_unique(ROW) for table in (shared, offered))))
     kept = pl.concat([shared, offered.filter(~judged).select(CELL)]).lazy()
     added = rows.drop("is_return").with_columns(
         price=pl.when(rows["is_return"]).then(pl.col("price") * (1 + _FORECAST))
@@ -66,9 +63,21 @@ def with_outside(table: Table, sources: Sequence[OutsideForecasts], settings: Ru
     if not added["tradable"].count():
         added = added.drop("tradable")
     forecasts = pl.concat([table.lazy(), added.lazy()], how="diagonal")
-    unitless = rows.filter(~pl.col("is_return"))["model"].unique(maintain_order=True)
-    settings = settings | {"unitless": list(dict.fromkeys(name.partition("#")[0] for name in unitless))}
+    settings = settings | {"unitless": _models(rows.filter(~pl.col("is_return")))}
+    if settings["models"]:  # some were fitted here
+        settings["outside"] = _models(rows)
     return Merged(forecasts.join(kept, CELL, how="semi", maintain_order="left"), settings, notes)
+
+
+def _share(covered: int, rows: int) -> str:
+    if covered == rows:
+        return f"The outside forecasts cover all of the test period's {rows:,} rows."
+    share = f"{min(covered / rows, 0.999):.1%} of the test period's {rows:,} rows"
+    return f"The outside forecasts cover {share}, and only those are scored."
+
+
+def _models(rows: pl.DataFrame) -> list[str]:
+    return list(dict.fromkeys(name.partition("#")[0] for name in rows["model"].unique(maintain_order=True)))
 
 
 def _beside_outcomes(
@@ -76,10 +85,12 @@ def _beside_outcomes(
 ) -> pl.DataFrame:
     """With a row for each horizon, its `actual`, and the `price` at the time."""
     each = pl.when(pl.col("horizon").is_null()).then(pl.lit(list(horizons), pl.List(pl.Int32)))
+    known = pl.struct(ROW).is_in(offered.select(pl.struct(ROW)).to_series().implode())
+    source.keep(
+        known, "for a stock that is no target, outside the universe or without a price", pl.col("symbol")
+    )
     rows = source.rows.with_columns(horizon=each.otherwise(pl.concat_list("horizon"))).explode("horizon")
-    source.rows = rows.join(offered, CELL, how="left", maintain_order="left")
-    fault = "are for rows that get none: not a target, outside the universe, or without a price"
-    source.keep(pl.col("price").is_not_null(), fault, pl.col("symbol"))
+    source.rows = rows.join(offered, CELL, maintain_order="left")
     if not source.is_ours:
         too_large = _FORECAST.abs().mean() > LARGEST_RETURNS * pl.col("actual").abs().mean()
         unfit = pl.col("is_return") & too_large.fill_null(False).over("model")

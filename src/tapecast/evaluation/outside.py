@@ -35,6 +35,7 @@ class OutsideForecasts:
     rows: pl.DataFrame  # `KEYS`, `forecast`, `OPTIONAL` and `is_return`; with no `horizon`, for every one
     made_with: RunSettings | None = None  # if it comes from a saved run
     notes: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # how many, and why
 
     @property
     def is_ours(self) -> bool:
@@ -48,9 +49,15 @@ class OutsideForecasts:
             examples = [] if named is None else lost.select(named.unique().sort()).to_series().to_list()
             fault += f" ({listed(examples, 3)})" * bool(examples)
             if kept.is_empty():
-                raise InputError(f"All the forecasts of {self.name} {fault}. Check that they fit this data.")
-            self.notes.append(f"{len(lost):,} forecasts of {self.name} {fault}, and are left out.")
+                raise InputError(
+                    f"All the forecasts of {self.name} are {fault}. Check that they fit this data."
+                )
+            self.left_out.append(f"{len(lost):,} {fault}")
         self.rows = kept
+
+    def told(self) -> list[str]:
+        left_out = f"Forecasts of {self.name} that are left out: {'; '.join(self.left_out)}."
+        return [*self.notes, left_out] if self.left_out else self.notes
 
 
 def read_outside(sources: Any, market: Source) -> list[OutsideForecasts]:
@@ -70,12 +77,18 @@ def _read(source: Any, name: str | None, market: Source) -> OutsideForecasts:
     made_with = source.settings if isinstance(source, Run) else None
     table = source.forecasts if isinstance(source, Run) else read_keyed(source)
     name = (name or "outside").lower()
+    zoned = "utc_offset" in table
     if "timestamp" not in table:
         raise InputError(f"The forecasts of {name} have no times. Name that column timestamp or date.")
     table = (
         table.drop("utc_offset", strict=False) if market.clock.daily else on_one_clock(table, market.zones)
     )
     outside = OutsideForecasts(name, _long(table, name, market), made_with)
+    if market.zones.fixed and not (zoned or outside.is_ours):
+        raise InputError(
+            f"The data mixes several zones, and the times of {name} name no zone. "
+            "Write each with its offset, as in 2024-03-15 09:30+01:00."
+        )
     _match_symbols(outside, market)
     _match_times(outside, market)
     return outside
@@ -140,7 +153,7 @@ def _one_column(table: pl.DataFrame, value: str, name: str, market: Source) -> p
 def _match_symbols(outside: OutsideForecasts, market: Source) -> None:
     found = match_symbols(outside.rows["symbol"].drop_nulls().unique(), market.symbols)
     outside.rows = outside.rows.with_columns(_SYMBOL.replace(found))
-    outside.keep(_SYMBOL.is_in(market.symbols).fill_null(False), "have a symbol that the data lacks", _SYMBOL)
+    outside.keep(_SYMBOL.is_in(market.symbols).fill_null(False), "for a symbol that the data lacks", _SYMBOL)
 
 
 def _match_times(outside: OutsideForecasts, market: Source) -> None:
@@ -148,7 +161,7 @@ def _match_times(outside: OutsideForecasts, market: Source) -> None:
     if len(twice := rows.filter(pl.struct(KEYS).is_duplicated())):
         if len(clashing := twice.filter(_FORECAST.n_unique().over(KEYS) > 1)):
             raise InputError(f"{outside.name} has different forecasts for {_place(clashing)}. Keep one.")
-        outside.keep(pl.struct(KEYS).is_first_distinct(), "repeat an earlier row", _SYMBOL)
+        outside.keep(pl.struct(KEYS).is_first_distinct(), "that repeat an earlier row", _SYMBOL)
     if market.clock.daily:
         time = _TIME.dt.truncate("1d")
     elif market.kind == "book":  # as with quotes, a forecast counts from the first step at or after its time
@@ -164,8 +177,8 @@ def _match_times(outside: OutsideForecasts, market: Source) -> None:
     )
     clock = pl.Series(market.steps(0, len(market)).times).implode()
     shown = _TIME.dt.date() if market.clock.daily else _TIME
-    outside.keep(_TIME.is_in(clock).fill_null(False), "have a time that is not on the data's clock", shown)
-    outside.keep(pl.struct(KEYS).is_last_distinct(), "are followed by another in the same step")
+    outside.keep(_TIME.is_in(clock).fill_null(False), "at a time that is not on the data's clock", shown)
+    outside.keep(pl.struct(KEYS).is_last_distinct(), "followed by another in the same step")
     order = rows["model"].unique(maintain_order=True)
     outside.rows = outside.rows.sort(pl.col("model").cast(pl.Enum(order)), maintain_order=True)
 

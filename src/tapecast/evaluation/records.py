@@ -31,6 +31,7 @@ class RunSettings(TypedDict):
     test_to: str
     models: dict[str, dict[str, Any]]  # each one's resolved settings
     baselines: Annotated[list[str], Field(default=[])]  # the models that the others are tested against
+    outside: Annotated[list[str], Field(default=[])]  # those that were made by other tools
     unseeded: Annotated[list[str], Field(default=[])]  # those with no randomness
     unitless: Annotated[list[str], Field(default=[])]  # those whose forecasts are scores, not returns
     twins: Annotated[dict[str, str], Field(default={})]  # a model to the same one without the user's inputs

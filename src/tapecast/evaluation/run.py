@@ -4,15 +4,17 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from html import escape
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
 from tapecast.errors import InputError
+from tapecast.evaluation.leaderboard import leaderboard, leaderboard_frame, listed, ranked_scores
 from tapecast.evaluation.panel import NO_CHANGE, Table
-from tapecast.evaluation.records import Comparison, Details, Failure, Metrics, RunSettings
+from tapecast.evaluation.records import Comparison, Details, Failure, Metrics, RunSettings, horizon_label
 from tapecast.evaluation.scoring.metrics import METRICS, RIVALS
 from tapecast.outputs import new_folder, write_parquet
 
@@ -29,7 +31,7 @@ _PRICES = {
 _Content = TypeVar("_Content")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Run:
     """Out-of-sample forecasts, their scores, and all that a report or a backtest needs.
 
@@ -49,6 +51,24 @@ class Run:
     settings: RunSettings
     details: Details
 
+    def __repr__(self) -> str:
+        models = listed(list(dict.fromkeys(score["model"] for score in self.metrics["scores"])))
+        days = f"{self.settings['test_from']} to {self.settings['test_to']}"
+        return f"Run({self.settings['kind']}, {days}, {models}: {self.metrics['verdict']['headline']})"
+
+    def _repr_html_(self) -> str:
+        verdict = self.metrics["verdict"]
+        parts = [
+            f"<p><strong>{escape(verdict['headline'])}</strong> {escape(' '.join(verdict['notes']))}</p>"
+        ]
+        for horizon, scores in ranked_scores(self.metrics).items():
+            rows = leaderboard(scores)
+            lines = [("th", rows[0].keys()), *(("td", row.values()) for row in rows)]
+            cells = ("".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) for tag, texts in lines)
+            body = "".join(f"<tr>{row}</tr>" for row in cells)
+            parts.append(f"<table><caption>{horizon_label(horizon, self.settings)}</caption>{body}</table>")
+        return "".join(parts)
+
     @cached_property
     def forecasts(self) -> pl.DataFrame:
         return self.forecast_source.lazy().collect()
@@ -56,6 +76,11 @@ class Run:
     @cached_property
     def quotes(self) -> pl.DataFrame:
         return self.quote_source.lazy().collect()
+
+    @property
+    def leaderboard(self) -> pl.DataFrame:
+        """A row per horizon and model, best first, with each metric and each tested one's 95% interval."""
+        return leaderboard_frame(self.metrics)
 
     @property
     def failures(self) -> list[Failure]:
@@ -125,9 +150,10 @@ def _metrics(file: Path, forecasts: pl.DataFrame) -> Metrics:
     metrics = _record(Metrics, file.read_bytes())
     figures = {metric.name for metric in METRICS} | {f"{metric.name}_sd" for metric in METRICS}
     tests = {metric.test_name(against) for metric in METRICS for against in ("zero", *RIVALS)}
-    scores = [dict(score) for score in metrics["scores"]]
-    for kind, names in ((list[dict[str, float | None]], figures), (list[dict[str, Comparison]], tests)):
-        _record(kind, [{name: score[name] for name in names & score.keys()} for score in scores])
+    kind: Any
+    for score in cast(list[dict[str, Any]], metrics["scores"]):
+        for kind, names in ((dict[str, float | None], figures), (dict[str, Comparison], tests)):
+            score |= _record(kind, {name: score[name] for name in names & score.keys()})
     scored = {(seed, score["horizon"]) for score in metrics["scores"] for seed in score["by_seed"]}
     if not scored <= set(forecasts.select("model", "horizon").unique().rows()):
         raise ValueError("it scores forecasts that forecasts.parquet lacks")

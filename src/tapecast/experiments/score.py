@@ -15,9 +15,9 @@ from tapecast.evaluation.run import Run
 from tapecast.evaluation.scoring.diagnostics import DECAY
 from tapecast.experiments.folds import Day, steps_between
 from tapecast.labels import Horizon, ReturnLabel, check_entry, forecastable, horizon_steps
-from tapecast.market import Market, read
+from tapecast.market import Market
 from tapecast.market.market import Array
-from tapecast.market.reading import joined
+from tapecast.market.reading import as_market
 from tapecast.market.store import fingerprint
 
 
@@ -50,22 +50,17 @@ def score(
 
     The forecasts of a saved run keep its entry, last test day, index and baselines.
     """
-    if not isinstance(data, Market):
-        market = read(data, **{"carry": groups} | reading)
-    else:
-        market = joined(data, **reading) if reading else data
+    market = as_market(data, **{"carry": groups} | reading)
     sources = read_outside(forecasts, market)
     if not sources:
         raise InputError("No forecasts were named. Give a file or a frame.")
     made = sources[0].made_with if len(sources) == 1 else None
     if made:
-        entry, test_to, index = entry or made["entry"], test_to or made["test_to"], index or made["market"]
-        index = index if index != made["market"] else sorted(set(made["market"]) & set(market.symbols))
-    check_entry(entry := entry or "close", market.kind)
-    horizons, (earliest, limit) = (
-        _horizons(horizon, sources, market),
-        steps_between(market, test_from, test_to),
-    )
+        entry, test_to = entry or made["entry"], test_to or made["test_to"]
+        index = index or [symbol for symbol in made["market"] if symbol in market.symbols]
+    entry, horizons = entry or "close", _horizons(horizon, sources, market)
+    check_entry(entry, market.kind)
+    earliest, limit = steps_between(market, test_from, test_to)
     for source in sources:
         keep_test_rows(source, market, earliest, limit, horizons)
 
@@ -92,7 +87,7 @@ def score(
         fingerprint=fingerprint(market),
     )
     if made:
-        settings["baselines"], settings["twins"] = made["baselines"], made["twins"]
+        settings |= {"baselines": made["baselines"], "outside": made["outside"], "twins": made["twins"]}
     return make_run(_with_intervals(table, sources[0]), market, first, stop, settings, outside=sources)
 
 

@@ -29,11 +29,14 @@ def internals_section(context: ReportContext) -> Section:
     graphs = {fit["model"]: fit["graph"] for fit in fits if "graph" in fit}
     charts += [_graph(model, graph) for model, graph in graphs.items() if len(graph["symbols"]) > 1]
     charts += [_training_curve(fit, context.colour(fit["model"])) for fit in fits if len(fit["curve"]) > 1]
-    note = (
-        "How much the loss on held-out training days rises, in per cent, when a group of inputs is shuffled."
-    )
-    rows = importance_table(context.run.metrics.get("importance", {}))
-    return Section("Inside the models", [*[Table("What matters", rows, note)] * bool(rows), *charts])
+    return Section("Inside the models", charts)
+
+
+def importance_section(context: ReportContext) -> Section:
+    if not (rows := importance_table(context.run.metrics.get("importance", {}))):
+        return Section("What matters")
+    text = "How much a model's loss on its held-out training days rises when one group of inputs is shuffled."
+    return Section("What matters", [Table("Rise in loss, %", rows)], text)
 
 
 def modes_figure(times: Array, prices: Array, settings: RunSettings) -> go.Figure:

@@ -30,7 +30,7 @@ from tapecast.outputs import check_file, new_file
 from tapecast.report.context import ReportContext
 from tapecast.report.diagnostics import diagnostics_section
 from tapecast.report.forecasts import forecast_section
-from tapecast.report.internals import internals_section
+from tapecast.report.internals import importance_section, internals_section
 from tapecast.report.parts import Chart, Section
 from tapecast.report.provenance import provenance_section
 from tapecast.report.skill import breakdown_section, leaderboard_section
@@ -51,24 +51,7 @@ def write_report(
 ) -> None:
     """Write the page. `sections` follow the leaderboard, and `traded` replaces the default backtest."""
     check_file(Path(path), overwrite=overwrite)
-    tiles: list[Tile] = []
-    if "study" in run.metrics:
-        sections = [*study_sections(run), *sections]
-    model, horizon = run.metrics["verdict"]["model"], run.metrics["verdict"]["horizon"]
-    if model and horizon:
-        context = ReportContext(run, model, horizon)
-        first_seeds = [next(iter(score["by_seed"])) for score in context.shown]
-        traded = traded or backtest(run, models=first_seeds, horizon=horizon)
-        tiles = _tiles(context, traded)
-        sections = [
-            leaderboard_section(context),
-            *sections,
-            breakdown_section(context),
-            diagnostics_section(context),
-            forecast_section(context),
-            backtest_section(context, traded),
-            internals_section(context),
-        ]
+    tiles, sections = _contents(run, sections, traded)
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -80,7 +63,7 @@ def write_report(
         subject=_subject(run),
         simulated=run.settings["simulated"],
         tiles=tiles,
-        sections=[one for one in (*sections, provenance_section(run)) if one.parts or one.text or one.points],
+        sections=sections,
         template=TEMPLATE,
         chart_height=CHART_HEIGHT,
         css=(assets / "report.css").read_text("utf-8"),
@@ -91,13 +74,46 @@ def write_report(
         draft.write_text(page, encoding="utf-8")
 
 
+def figures(run: Run, *, traded: Backtest | None = None) -> dict[str, go.Figure]:
+    """The report's charts by title, as Plotly figures. `traded` replaces the default backtest."""
+    parts = (part for section in _contents(run, (), traded)[1] for part in section.parts)
+    style = {"template": TEMPLATE, "margin_t": 70}
+    return {
+        part.title: part.figure.update_layout(title_text=_escaped(part.title), **style)
+        for part in parts
+        if isinstance(part, Chart)
+    }
+
+
+def _contents(run: Run, own: Sequence[Section], traded: Backtest | None) -> tuple[list[Tile], list[Section]]:
+    tiles, sections = [], [*(study_sections(run) if "study" in run.metrics else ()), *own]
+    model, horizon = run.metrics["verdict"]["model"], run.metrics["verdict"]["horizon"]
+    if model and horizon:
+        context = ReportContext(run, model, horizon)
+        first_seeds = [next(iter(score["by_seed"])) for score in context.shown]
+        traded = traded or backtest(run, models=first_seeds, horizon=horizon)
+        tiles = _tiles(context, traded)
+        sections = [
+            leaderboard_section(context),
+            *sections,
+            importance_section(context),
+            breakdown_section(context),
+            diagnostics_section(context),
+            forecast_section(context),
+            backtest_section(context, traded),
+            internals_section(context),
+        ]
+    return tiles, [one for one in (*sections, provenance_section(run)) if one.parts or one.text or one.points]
+
+
 def _subject(run: Run) -> str:
     settings, stocks = run.settings, len(distinct(run.forecast_source, "symbol"))
     kind = "Order books" if settings["kind"] == "book" else "Bars"
     source = "Daily bars" if settings["step_ms"] == DAY_MS else f"{kind} every {horizon_label(1, settings)}"
+    tested = "tested out of sample" if settings["models"] else "scored"  # only of fits made here
     return (
         f"{source} · {stocks} {'stock' if stocks == 1 else 'stocks'} · "
-        f"tested out of sample from {settings['test_from']} to {settings['test_to']}"
+        f"{tested} from {settings['test_from']} to {settings['test_to']}"
     )
 
 

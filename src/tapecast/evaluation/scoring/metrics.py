@@ -198,7 +198,7 @@ METRICS: list[Metric] = [
     COVERAGE,
 ]
 PAIRED = (R2, RANK_IC)  # on these, one model is tested against another
-RIVALS = ("baseline", "no_features")  # the models that a score may be paired with
+RIVALS = ("baseline", "outside", "no_features")  # the models that a score may be paired with
 
 
 def mean_of_known(values: Array) -> float:

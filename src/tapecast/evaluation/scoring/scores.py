@@ -117,15 +117,22 @@ def _score(tallies: Tallies, model: str, horizon: int, seeds: Sequence[str]) -> 
 
 
 def _test(metric: Metric, scores: Mapping[str, Any], tallies: Tallies, settings: RunSettings) -> None:
-    """Add to each score its tests: against zero, the best baseline, and itself without the user's inputs."""
+    """Add to each score its tests: against zero, and against each of its `RIVALS`."""
     found = {model: tallies.evidence(list(score["by_seed"]), metric) for model, score in scores.items()}
     evidence = {model: one for model, one in found.items() if one}
-    baselines = [model for model in evidence if model in settings["baselines"]]
-    best = max(baselines, key=lambda model: evidence[model].estimate, default=None)
+
+    def best(group: Sequence[str], challenger: str) -> str | None:
+        known = [model for model in group if model in evidence and challenger not in group]
+        return max(known, key=lambda model: evidence[model].estimate, default=None)
+
     for model, own in evidence.items():
         score = scores[model]
         score[metric.test_name()] = own.test(score["horizon"])
-        others = (None if model in baselines else best, settings["twins"].get(model))
+        others = (
+            best(settings["baselines"], model),
+            best(settings["outside"], model),
+            settings["twins"].get(model),
+        )
         for against, other in zip(RIVALS, others, strict=True):
             if metric in PAIRED and other in evidence:
                 lead = (own - evidence[other]).test(score["horizon"])

@@ -3,22 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tapecast.evaluation.leaderboard import entry_price, interval, listed
+from tapecast.evaluation.leaderboard import entry_price, listed
 from tapecast.evaluation.records import RunSettings, Score, Verdict, horizon_label
 from tapecast.evaluation.scoring.guards import EarlyStamp, LeakingInput, ceiling, too_good
 from tapecast.evaluation.scoring.metrics import (
     COVERAGE,
-    EDGE,
-    HALF_SPREAD,
     PAIRED,
     R2,
     RANK_IC,
-    SAVING,
-    SPREAD,
     TIMING,
     TRADABLE_IC,
     TRADABLE_TIMING,
     Metric,
+)
+from tapecast.evaluation.scoring.sentences import (
+    UNCOUNTED,
+    against_the_spread,
+    figure_of,
+    gains_over,
+    has_interval,
+    leads,
+    looks_positive,
+    stamp_notes,
 )
 from tapecast.evaluation.scoring.significance import HORIZONS_PER_BLOCK, MIN_BLOCKS
 
@@ -28,8 +34,6 @@ CLAIMS = {
     RANK_IC: "ranks stocks better than chance",
     TIMING: "times its stocks better than chance",
 }
-_WORDS = {R2: "R²", RANK_IC: "rank IC", TRADABLE_IC: "rank IC", TIMING: "timing", TRADABLE_TIMING: "timing"}
-_UNCOUNTED = "does not pass the test once every model and horizon tried is counted"
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class Judge:
         self._scores, self._settings, self._entry = scores, settings, entry_price(tradable_entry)
         self._confirming = (TRADABLE_IC, TRADABLE_TIMING) if settings["kind"] == "bars" else (TIMING,)
         self._rivals = [score for score in scores if R2.test_of(score) or self._is_unitless(score)]
-        self._tested = [score for score in self._rivals if _has_interval(score, *CLAIMS)]
+        self._tested = [score for score in self._rivals if has_interval(score, *CLAIMS)]
         self._patterns = [score for score in self._tested if self._pattern(score)]
         self._skilled = [s for s in self._patterns if any(metric.passes(s) for metric in self._confirming)]
 
@@ -59,7 +63,7 @@ class Judge:
         notes, best, helped = list(finding.notes), finding.score, None
         if best and not doubt:
             helped, sentences = self._features()
-            notes += sentences + self._caveats(best) + _stamp_notes(stamps)
+            notes += self._outside(best) + sentences + self._caveats(best) + stamp_notes(stamps)
         notes += [*closing, *["The data is simulated."] * self._settings["simulated"]]
         return Verdict(
             text=" ".join([finding.headline, *notes]),
@@ -78,30 +82,30 @@ class Judge:
             return Finding(None, "Too little data for a verdict: no price is known to have moved.")
         best = self._best()
         model, at, metric = best["model"], self._at(best), self._pattern(best) or lead_metric(best)
-        figure = _figure(best, metric)
-        if not self._tested or (self._patterns and not _has_interval(best, *self._confirming)):
+        figure = figure_of(best, metric)
+        if not self._tested or (self._patterns and not has_interval(best, *self._confirming)):
             needed = MIN_BLOCKS * HORIZONS_PER_BLOCK
             notes = [f"{model} has {figure} at {at}, but that cannot be told from luck."]
             notes.append(f"Test on more days: it takes at least {needed} horizons of scored steps.")
             return Finding(None, "Too little data for a verdict.", notes, best)
         if not self._patterns:
             notes = [f"The closest is {model} at {at}: {figure}."]
-            notes += [f"That {_UNCOUNTED}."] * _looks_positive(best, metric)
+            notes += [f"That {UNCOUNTED}."] * looks_positive(best, metric)
             headline = (
                 "No model beats no-change." if R2.test_of(best) else "No forecast is better than chance."
             )
             return Finding(False, headline, notes, best)
         if self._skilled:
-            notes = self._sizes_and_ranks(best, metric) + _leads(best, "baseline") + self._tradability(best)
+            notes = self._sizes_and_ranks(best, metric) + leads(best, "baseline") + self._tradability(best)
             return Finding(True, f"{model} {CLAIMS[metric]} at {at}: {figure}.", notes, best)
         notes = [f"At {at} it has {figure}."]
         if not (RANK_IC.passes(best) or TIMING.passes(best)):
-            notes.append(f"But its ups and downs tell nothing: {_figure(best, TIMING)}.")
+            notes.append(f"But its ups and downs tell nothing: {figure_of(best, TIMING)}.")
             return Finding(
                 False, f"No skill beyond drift: {model} only leans the way prices went.", notes, best
             )
-        faded = not any(_looks_positive(best, one) for one in self._confirming)
-        notes += self._tradability(best) + [f"That {_UNCOUNTED}."] * (not faded)
+        faded = not any(looks_positive(best, one) for one in self._confirming)
+        notes += self._tradability(best) + [f"That {UNCOUNTED}."] * (not faded)
         fate = "is gone by" if faded else "does not clearly last to"
         return Finding(
             False, f"No skill that can be traded: {model}'s pattern {fate} {self._entry}.", notes, best
@@ -124,7 +128,7 @@ class Judge:
             return None
         leaders = listed(sorted({stamp.leader for stamp in stamps}), 10)
         headline = f"Likely a clock error: the bars of {leaders} seem to be stamped before they are known."
-        return Finding(None, headline, _stamp_notes(stamps), self._best())
+        return Finding(None, headline, stamp_notes(stamps), self._best())
 
     def _too_good(self) -> Finding | None:
         found = [(score, *one) for score in self._tested if (one := too_good(score, self._settings))]
@@ -147,9 +151,14 @@ class Judge:
             return None, []
         gains = [s for s in paired if s in self._skilled and any(m.passes(s, "no_features") for m in PAIRED)]
         best = self._best(gains or paired)
-        figures = "; ".join(_lead(best, metric, "no_features") for metric in _paired(best, "no_features"))
+        figures = gains_over(best, "no_features")
         outcome = "add to" if gains else "add no clear skill to"
         return bool(gains), [f"Your inputs {outcome} {best['model']} at {self._at(best)}: {figures}."]
+
+    def _outside(self, best: Score) -> list[str]:
+        """How the best of the run's own models stands against the best forecast from elsewhere."""
+        rivals = [s for s in self._tested if s["horizon"] == best["horizon"] and gains_over(s, "outside")]
+        return leads(own := self._best(rivals), "outside", own["model"]) if rivals else []
 
     def _caveats(self, best: Score) -> list[str]:
         notes = []
@@ -162,20 +171,20 @@ class Judge:
 
     def _sizes_and_ranks(self, best: Score, metric: Metric) -> list[str]:
         if metric is R2:
-            return [f"Across stocks it has {_figure(best, RANK_IC)}."] if RANK_IC.test_of(best) else []
+            return [f"Across stocks it has {figure_of(best, RANK_IC)}."] if RANK_IC.test_of(best) else []
         sized = R2.test_of(best)
-        return [f"It does not beat no-change on the size of returns: {_figure(best, R2)}."] if sized else []
+        return [f"It does not beat no-change on the size of returns: {figure_of(best, R2)}."] if sized else []
 
     def _tradability(self, best: Score) -> list[str]:
         if self._settings["kind"] == "book":
-            return _against_the_spread(best)
+            return against_the_spread(best)
         tested = [metric for metric in (TRADABLE_IC, TRADABLE_TIMING) if metric.test_of(best)]
         shown = (
-            [m for m in tested if m.passes(best)] or [m for m in tested if _looks_positive(best, m)] or tested
+            [m for m in tested if m.passes(best)] or [m for m in tested if looks_positive(best, m)] or tested
         )
         same_entry = entry_price(self._settings["entry"]) == self._entry
         where = "Where no price limit is in the way," if same_entry else f"From {self._entry}"
-        return [f"{where} it has {_figure(best, metric)}." for metric in shown[:1]]
+        return [f"{where} it has {figure_of(best, metric)}." for metric in shown[:1]]
 
     def _pattern(self, score: Score) -> Metric | None:
         """The first of `CLAIMS` that the score passes. Timing stands in for R² where there is no unit."""
@@ -200,69 +209,3 @@ class Judge:
 def lead_metric(score: Score) -> Metric:
     """R² or, for a score with no unit, what stands in for it."""
     return next((metric for metric in CLAIMS if metric.test_of(score)), R2)
-
-
-def _against_the_spread(score: Score) -> list[str]:
-    edge, spread, saving, half_spread = (one.of(score) for one in (EDGE, SPREAD, SAVING, HALF_SPREAD))
-    notes = []
-    if edge is not None and spread is not None:
-        notes.append(
-            f"The edge is {'below' if edge < spread else 'above'} the spread: the strongest tenth of its "
-            f"forecasts earn {edge:.1f} bp against a spread of {spread:.1f} bp, before fees."
-        )
-    if saving is not None and half_spread and score["horizon"] > 1:
-        notes.append(
-            f"On an order that must be done anyway, crossing at once or at the horizon as it says saves "
-            f"{saving:.2f} bp, of a half-spread of {half_spread:.2f} bp."
-        )
-    return notes
-
-
-def _stamp_notes(stamps: Sequence[EarlyStamp]) -> list[str]:
-    return [
-        f"{stamp.leader} moves with {stamp.follower}'s {later} "
-        f"(correlation {stamp.correlation:.2f}) far more than with its present one ({stamp.same_bar:.2f}). "
-        f"If its bars are stamped at their start, give --stamps {stamp.leader}=start; if in another zone, "
-        "--timezone. If its market only closes later, give --entry next-open."
-        for stamp in stamps[:1]
-        for later in ["next bar" if stamp.bars == 1 else f"bar {stamp.bars} steps later"]
-    ]
-
-
-def _leads(score: Score, against: str) -> list[str]:
-    notes = []
-    for metric, test in ((metric, metric.test_of(score, against)) for metric in _paired(score, against)):
-        assert test
-        standing = "beats" if test["significant"] else "does not clearly beat"
-        doubt = f", which {_UNCOUNTED}" * (
-            not test["significant"] and _looks_positive(score, metric, against)
-        )
-        notes.append(f"It {standing} {test['baseline']}: {_lead(score, metric, against)}{doubt}.")
-    return notes
-
-
-def _paired(score: Score, against: str) -> list[Metric]:
-    return [metric for metric in PAIRED if metric.test_of(score, against)]
-
-
-def _lead(score: Score, metric: Metric, against: str) -> str:
-    test = metric.test_of(score, against)
-    assert test
-    unit = "points of R²" if metric is R2 else f"in {_WORDS[metric]}"
-    return f"{test['estimate']:+{metric.style}} {unit}, 95% interval {interval(test, metric.style)}"
-
-
-def _figure(score: Score, metric: Metric) -> str:
-    text = f"{_WORDS[metric]} {metric.of(score):{metric.style}}" + "%" * (metric is R2)
-    if _has_interval(score, metric):
-        text += f", 95% interval {interval(metric.test_of(score), metric.style)}"
-    return text
-
-
-def _has_interval(score: Score, *metrics: Metric) -> bool:
-    return any(test and test["interval"] for test in (metric.test_of(score) for metric in metrics))
-
-
-def _looks_positive(score: Score, metric: Metric, against: str = "zero") -> bool:
-    test = metric.test_of(score, against)
-    return bool(test and test["interval"] and test["interval"][0] > 0)
