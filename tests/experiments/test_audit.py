@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tapecast import InputError, audit, decompose, simulate_bars
+from tapecast import InputError, audit, decompose, read, simulate_bars
 
 MARKET = simulate_bars(stocks=2, days=200).market
 SUSPENDED = (pl.col("symbol") == "SIM1") & pl.col("timestamp").is_between(
@@ -83,3 +83,21 @@ def test_a_function_that_cannot_be_audited_is_refused():
         audit(ROWS, lambda market, start: market.to_polars())
     with pytest.raises(InputError, match="nothing could be compared"):
         audit(ROWS, lambda market, start: market.to_polars().with_columns(forecast=0.0).clear())
+
+
+@pytest.mark.parametrize("peeks", [False, True])
+def test_joined_tables_are_cut_with_the_prices(peeks):
+    table = pl.DataFrame({"date": MARKET.days, "x": np.random.default_rng(0).normal(size=len(MARKET))})
+    last = table["date"][-1]
+
+    def feature(market):
+        x = market.extras["x"][:, 0]
+        return np.append(x[1:], 0) if peeks else x
+
+    def on_all_steps(market, start):
+        """Removing later rows proves nothing here: only the scrambled table can give the leak away."""
+        return regression_on(feature)(market if market.days[-1] == last else whole, start)
+
+    whole = read(ROWS, join=table)
+    result = audit(ROWS, on_all_steps, join=table)
+    assert result.passed if not peeks else result.leak.change == "scrambled"

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tapecast import InputError, read
 from tapecast.market import by_day
-from tapecast.market.reading import joined
+from tapecast.market.reading import as_market
 from tapecast.market.simulator import simulate_books
 from tapecast.market.store import fingerprint
 from tapecast.market.tables import write_table
@@ -161,7 +161,7 @@ def test_a_table_of_symbols_holds_throughout_and_a_joined_close_keeps_its_own_na
         save("s.csv", f"symbol,sector\n{B},Banks\n"),
         save("vix.csv", "date,close\n2024-01-01,20\n"),
     )
-    market = joined(read(bars(days(2))), join=[sectors, index], features="vix_close", carry="sector")
+    market = as_market(read(bars(days(2))), join=[sectors, index], features="vix_close", carry="sector")
     assert (market.features, market.categories) == (("vix_close",), {"sector": ("Banks",)})
     same(market.extras["sector"], [[NAN, 0], [NAN, 0]])
     assert market.to_polars().select("close", "vix_close").row(0) == (10.5, 20)

@@ -171,7 +171,7 @@ def _scrambled(rows: pl.DataFrame, cut: datetime, rng: np.random.Generator) -> p
         return pl.Series(np.where(later, np.exp(rng.normal(0, spread, len(rows))), 1.0))
 
     prices, traded = factor(0.02), factor(0.5)
-    changes = []
+    changes: list[pl.Series | pl.Expr] = []
     for name, kind in rows.schema.items():
         if name.startswith("+"):  # the user's own values, of any kind, change places among the later rows
             places = np.arange(len(rows))

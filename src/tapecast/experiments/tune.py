@@ -16,8 +16,8 @@ from tapecast.experiments.dispatch import check_workers
 from tapecast.experiments.evaluate import evaluate
 from tapecast.experiments.folds import TEST_SHARE, Day, folds
 from tapecast.features.cross_section import is_cross_section
-from tapecast.forecaster import as_market
 from tapecast.market.market import Market
+from tapecast.market.reading import as_market, reading_options
 from tapecast.market.trading_days import day_edges
 from tapecast.models.registry import DEFAULT_MODEL, find, resolve, settings_class, share_out
 from tapecast.models.settings import SearchSpace
@@ -103,7 +103,7 @@ def tune(
         raise InputError(f"--trials must be from 1 to {MAX_TRIALS:,}, not {trials}.")
     if metric not in (None, *METRICS):
         raise InputError(f"There is no --metric {metric!r}. Choose from {', '.join(METRICS)}.")
-    market, name = as_market(data), model.strip().lower()
+    market, name = as_market(data, **reading_options(options)), model.strip().lower()
     market = market.steps(0, folds(market, test_from, test_to, None, None)[0].test)
     fixed = share_out([name], market.kind, settings or {})[name]
     space = _space(name, market, recipe, fixed, search or {})

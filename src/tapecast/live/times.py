@@ -22,7 +22,7 @@ class LiveTimes:
         self._kind, self._clock, self._told = kind, clock, told
         self.zones = Zones()
         self._last_ms: int | None = None  # the instant of the latest row
-        self._next = self.zones, self._last_ms
+        self._next: tuple[Zones, int | None] = self.zones, None
         self._latest: dict[str, datetime] = {}  # in UTC, of the symbols that `--timezone` places
 
     def resume(self, history: Market) -> None:

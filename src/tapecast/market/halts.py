@@ -16,7 +16,7 @@ def without_halts(market: Market, rows: pl.DataFrame) -> Market:
         return market
     latest = latest_rows(market, rows["timestamp"], rows["symbol"])
     market = without(market, (latest >= 0) & rows["halted"].fill_null(False).to_numpy()[latest])
-    kept = market.present.any(1)
+    kept = np.asarray(market.present.any(1))
     if not kept.any():
         raise InputError("Trading was halted throughout the data. Give rows from outside the halt.")
     starts = market.starts | np.append(False, ~kept[:-1])

@@ -214,15 +214,15 @@ class Market:
         if self.members is not None:
             table["in_universe"] = pl.Series(self.members[step, column])
         rows = pl.DataFrame(table)
-        return self._with_halts(rows) if self.carried is not None else rows
+        return self._with_halts(rows, self.carried) if self.carried is not None else rows
 
-    def _with_halts(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def _with_halts(self, rows: pl.DataFrame, carried: Array) -> pl.DataFrame:
         """A book that ends before it would have stopped being carried gets one more row, marked `halted`."""
         times, step_ms = self.times.astype(np.int64)[:, None], self.clock.step_ms
         ends = self.present[:-1] & (~self.present[1:] | self.starts[1:, None])
         ends &= np.diff(times, axis=0) <= self.clock.break_ms
         if ends.any():
-            heard = np.maximum.accumulate(np.where(self.present & ~self.carried, times, times[0]), axis=0)
+            heard = np.maximum.accumulate(np.where(self.present & ~carried, times, times[0]), axis=0)
             ends &= times[:-1] + step_ms - heard[:-1] <= self.clock.break_ms
         if not ends.any():
             return rows

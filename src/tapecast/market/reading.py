@@ -5,6 +5,7 @@ import inspect
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import compress
 from typing import Any
 
 import polars as pl
@@ -160,6 +161,8 @@ class Request:
         market = clean(numbered(rows, symbols), symbols, self.clock, self.notes)
         market = self.completed(market, rows, change=change)
         self.extras.finish()
+        if not (heard := market.present.any(0)).all():  # halted throughout
+            market = market.select(list(compress(market.symbols, heard)))
         return replace(market, notes=self.account())
 
     def completed(

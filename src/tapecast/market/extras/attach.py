@@ -15,7 +15,7 @@ from tapecast.market.extras.tables import is_reserved
 from tapecast.market.extras.universe import Universe
 from tapecast.market.extras.values import as_numbers, find_column, labels_of, typed
 from tapecast.market.limits import check_size
-from tapecast.market.market import Market
+from tapecast.market.market import Array, Market
 from tapecast.market.notes import Notes
 from tapecast.market.readers.raw import Hints, Raw
 from tapecast.market.timing import Timing
@@ -105,8 +105,10 @@ class Extras:
             for name in self._own:
                 values = rows.get_column(f"+{name}", default=pl.repeat(None, len(rows), eager=True))
                 extras[name] = np.append(as_numbers(values, labels[name]), np.nan)[latest]
+        places: dict[Any, Array] = {}
         for name, column in joined.items():
-            extras[name] = (replace(column, rows=change(column.rows)) if change else column).values(market)
+            changed = replace(column, rows=change(column.rows)) if change else column
+            extras[name] = changed.values(market, places)
             labels[name] = column.labels
         if MEMBERSHIP in extras:
             members = extras.pop(MEMBERSHIP) == 1
@@ -130,8 +132,8 @@ class Extras:
     def finish(self) -> None:
         """Refuse a table or a universe that has nothing to say about the data."""
         joined = self._joined or {}
-        met = {column.table for name, column in joined.items() if name in self._met}
-        if unmet := next((column for column in joined.values() if column.table not in met), None):
+        met = {column.source for name, column in joined.items() if name in self._met}
+        if unmet := next((column for column in joined.values() if column.source not in met), None):
             dates = unmet.rows["timestamp"].dt.date()
             raise InputError(
                 f"No value of {unmet.table} holds at any step of the data. They are known from "

@@ -28,6 +28,7 @@ _FIRST_LIFE_MS = 400 * DAY_MS
 
 @dataclass(frozen=True)
 class JoinedColumn:
+    source: int  # its table's place among those joined
     table: str  # for messages
     rows: pl.DataFrame  # `timestamp`, perhaps `symbol`, and `+value`, by symbol and time
     labels: tuple[str, ...]  # if it holds categories
@@ -41,13 +42,17 @@ class JoinedColumn:
         until = rows["timestamp"].dt.epoch("ms").to_numpy() + lives
         return rows.with_columns(value=as_numbers(rows["+value"], self.labels), until=until).drop("+value")
 
-    def values(self, market: Market) -> Array:
-        """`[step, symbol]`."""
-        rows = self.spans()
-        seen_from = replace(market, times=openings(market)) if self.by_date else market
-        latest = latest_rows(seen_from, rows["timestamp"], rows.get_column("symbol", default=None))
-        holds = np.append(rows["until"], 0)[latest] >= market.times.astype(np.int64)[:, None]
-        return np.where(holds, np.append(rows["value"], np.nan)[latest], np.nan)
+    def values(self, market: Market, places: dict[Any, Array]) -> Array:
+        """`[step, symbol]`. A table's columns with the same gaps share `places`, which are slow to find."""
+        filled = self.rows["+value"].is_not_null()
+        kind = (self.source, self.expiry_ms, np.packbits(filled.to_numpy()).tobytes())
+        if kind not in places:
+            rows = self.spans()
+            seen_from = replace(market, times=openings(market)) if self.by_date else market
+            latest = latest_rows(seen_from, rows["timestamp"], rows.get_column("symbol", default=None))
+            holds = np.append(rows["until"], 0)[latest] >= market.times.astype(np.int64)[:, None]
+            places[kind] = np.where(holds, latest, -1).astype(np.int32)
+        return np.append(as_numbers(self.rows["+value"].filter(filled), self.labels), np.nan)[places[kind]]
 
 
 class Joins:
@@ -73,7 +78,7 @@ class Joins:
             option.check([one for name, table in tables for one in (name, *table.columns, *table.unused)])
         any_by_period = any(table.by_period for _, table in tables)
         self.unused, columns = [name for _, table in tables for name in table.unused], {}
-        for name, table in tables:
+        for source, (name, table) in enumerate(tables):
             if not table.columns:
                 continue
             lag_ms = self._lag_ms(name, table, any_by_period)
@@ -82,7 +87,7 @@ class Joins:
             for theirs in table.columns:
                 if (ours := find_column(wanted, theirs) or theirs) in columns:
                     raise InputError(f"{table.name} and another table both have {theirs!r}. Rename one.")
-                columns[ours] = self._column(name, table, rows, theirs)
+                columns[ours] = self._column(source, name, table, rows, theirs)
         return columns
 
     def _lag_ms(self, name: str, table: Keyed, any_by_period: bool) -> int:
@@ -97,7 +102,7 @@ class Joins:
             )
         return int(lag or 0)
 
-    def _column(self, name: str, table: Keyed, rows: pl.DataFrame, column: str) -> JoinedColumn:
+    def _column(self, source: int, name: str, table: Keyed, rows: pl.DataFrame, column: str) -> JoinedColumn:
         values = rows[f"+{column}"].alias("+value")
         labels = labels_of(column, values.drop_nulls().unique()) if values.dtype == pl.String else ()
         rows = rows.select("^(symbol|timestamp)$", values)
@@ -106,7 +111,7 @@ class Joins:
         if table.dates is None:
             rows = rows.with_columns(timestamp=pl.lit(-_FOREVER_MS // 10).cast(pl.Datetime("ms")))
             expiry_ms = _FOREVER_MS
-        return JoinedColumn(table.name, rows, labels, table.by_date, expiry_ms)
+        return JoinedColumn(source, table.name, rows, labels, table.by_date, expiry_ms)
 
 
 def openings(market: Market) -> Array:

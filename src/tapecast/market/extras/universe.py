@@ -48,7 +48,10 @@ class Universe:
 
     def members(self, market: Market) -> Array:
         spells = self.spells.filter(pl.col("symbol").is_in(market.symbols))
-        days, columns = market.days.astype(np.int64), market.columns(spells["symbol"].to_list())
+        days, columns = (
+            market.days.astype(np.int64),
+            np.array(market.columns(spells["symbol"].to_list()), int),
+        )
         changes = np.zeros((len(market) + 1, len(market.symbols)), np.int8)
         np.add.at(changes, (np.searchsorted(days, spells["start"].to_numpy()), columns), 1)
         np.add.at(changes, (np.searchsorted(days, spells["end"].to_numpy(), "right"), columns), -1)
