@@ -1,5 +1,7 @@
 import io
 import json
+import os
+import subprocess
 import sys
 
 import pytest
@@ -44,3 +46,11 @@ def test_a_narrow_encoding_shows_what_it_can(encoding, shown):
 )
 def test_json_stays_exact(symbol, encoding):
     assert json.loads(printed(encoding, lambda: print(json.dumps(symbol, ensure_ascii=False)))) == symbol
+
+
+def test_a_closed_pipe_ends_a_command_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([sys.executable, "-m", "tapecast", "models"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert done.stderr == b""

@@ -3,6 +3,7 @@
 What cannot be shown is written as `\\u001b`, which people can read and which keeps JSON exact.
 """
 
+import errno
 import io
 import json
 import re
@@ -52,6 +53,9 @@ class _Filtered(io.TextIOBase):
 
 
 class _FilteredConsole(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError(errno.EPIPE, "Broken pipe")  # Typer then ends the command quietly
+
     def render(self, *arguments: Any, **named: Any) -> Iterator[Segment]:
         for text, style, control in super().render(*arguments, **named):
             yield Segment(text if control else _printable(text, self.encoding), style, control)

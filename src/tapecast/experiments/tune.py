@@ -56,11 +56,12 @@ class Tuning:
     trials: list[Trial]
 
     def __str__(self) -> str:
-        outcome = "beat the defaults" if self.improved else "did not beat the defaults twice, so they stay"
+        outcome = "beat the defaults" if self.improved else "fell short, so the defaults stay"
         lines = [f"The best of {len(self.trials)} trials of {self.model} {outcome}."]
         for name, days in (("Search", self.search), ("Check", self.check)):
-            tuned = "" if days.tuned is None else f", best trial {days.tuned:.3f}"
-            lines.append(f"{name}, {days.first} to {days.last}: {self.metric} {days.default:.3f}{tuned}.")
+            tuned = "" if days.tuned is None else f", {days.tuned:.3f} by the best trial"
+            scores = f"{self.metric} {days.default:.3f} by default{tuned}"
+            lines.append(f"{name}, {days.first} to {days.last}: {scores}.")
         return "\n".join([*lines, f"Test only on days after {self.check.last}."])
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
