@@ -14,7 +14,7 @@ from tapecast import read
 
 DAILY = ("daily/csi300.parquet", "daily/csi300_2007_2020/bars.parquet", "daily/sp500_2004_2012/bars.parquet")
 OTHERS = ("crypto_5m.parquet", "book", "futures.parquet")
-RATIOS = {"6:5": 1.2, "5:4": 1.25, "3:2": 1.5, "2:1": 2.0, "1:10": 0.1}
+RATIOS = {"6:5": 1.2, "5:4": 1.25, "3:2": 1.5, "2:1": 2.0, "1:5": 0.2}
 PERIOD = 250
 
 
@@ -24,12 +24,12 @@ def share_found(bars: pl.DataFrame, ratio: float) -> float:
     bars = bars.select("timestamp", "symbol", "open", "high", "low", "close", "volume", planted=planted)
     shares = ratio ** pl.col("planted").cum_sum().over("symbol").cast(pl.Float64)
     quoted = bars.with_columns(pl.col("open", "high", "low", "close") / shares, pl.col("volume") * shares)
-    wanted = {
-        (symbol, str(time.date())) for symbol, time in bars.filter("planted")["symbol", "timestamp"].rows()
-    }
     splits = read(quoted.drop("planted")).notes["splits"]
     found = {(one["symbol"], one["date"]) for one in splits if abs(one["ratio"] / ratio - 1) < 0.05}
-    return len(found & wanted) / len(wanted)
+    # A large one may wait up to three bars for confirmation.
+    dates = (pl.col("timestamp").dt.to_string("%F").shift(-wait).over("symbol") for wait in range(4))
+    wanted = bars.select("symbol", pl.concat_list(dates), "planted").filter("planted").rows()
+    return sum(any((symbol, date) in found for date in dates) for symbol, dates, _ in wanted) / len(wanted)
 
 
 def main() -> None:

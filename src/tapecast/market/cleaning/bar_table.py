@@ -26,9 +26,9 @@ def clean_bars(bars: pl.DataFrame, symbols: list[str], clock: Clock, notes: Note
     _check_columns(bars, notes)
     bars = _set_aside(bars, pl.col("close").is_null(), "without prices", notes)
     bars = _one_per_time(bars, symbols, clock, notes)
+    lows, highs = (prices.to_numpy() for prices in _known_prices(bars, "low", "high"))
     for rows in earliest_rows(owners := bars["symbol"].to_numpy()):
-        low, high = _known_prices(bars[rows], "low", "high").to_numpy().T
-        check_one_level(low, high, symbols[owners[rows.start]], notes.source())
+        check_one_level(lows[rows], highs[rows], symbols[owners[rows.start]], notes.source())
     if clock.daily:
         bars = _set_aside(bars, _distorted(bars, symbols, notes), _SUBTRACTED, notes)
 

@@ -99,10 +99,9 @@ def _judge_move(bar: Array, time: int, state: Any, daily: bool, verdict: Any) ->
     change, steady = abs(math.log(bar[CLOSE] / before)), math.log(bar[HIGH] / bar[LOW]) <= plausible
     confirmed, masked = denied, False
     # A large ratio may be a slipped decimal point, unless the volume has changed by it too.
-    if split and (abs(split) <= plausible or abs(volume - split) < abs(split) / 3):
-        state.usual_log_volume += split
-        state.volume_scale *= math.exp(-split)
-    elif _move(bar, before, state) <= plausible:
+    is_split = split != 0 and (abs(split) <= plausible or abs(volume - split) < abs(split) / 3)
+    if is_split or _move(bar, before, state) <= plausible:
+        split = split if is_split else 0.0
         masked = hole > _LONG_HOLE_MS and change > _MOVE_OVER_LONG_HOLE
     elif hole > _HOLE_MS and steady:
         split, masked = 0.0, True
@@ -115,6 +114,9 @@ def _judge_move(bar: Array, time: int, state: Any, daily: bool, verdict: Any) ->
         return Fault.IMPLAUSIBLE.value
 
     before *= math.exp(-split)
+    if abs(split) <= plausible or abs(volume - split) < abs(volume):  # else only the unit changed
+        state.usual_log_volume += split
+        state.volume_scale *= math.exp(-split)
     if not state.rows:
         state.price_scale, state.volume_scale = 1, 1
     state.price_scale *= math.exp(ratio + split)

@@ -23,7 +23,7 @@ def check_one_level(lows: Array, highs: Array, symbol: str, source: str) -> None
     moves = np.diff(prices)
     if np.count_nonzero(np.abs(moves) > 0.01) < 8:
         return
-    places = np.flatnonzero(np.abs(moves) > np.quantile(np.abs(moves), 0.8) / 2)
+    places = np.flatnonzero(np.abs(moves) > np.sort(np.abs(moves))[4 * len(moves) // 5] / 2)
     leaps = moves[places]
     if len(leaps) < 8 or np.mean(leaps[1:] * leaps[:-1] < 0) < 0.9:
         return
