@@ -104,7 +104,7 @@ def test_bars_and_few_books_stay_in_memory(table, to_disk):
     [
         (crossed_where(True), "every row was set aside"),
         (TABLE.with_columns(exchange=DAY.cast(pl.String)), "several venues"),
-        (TABLE.with_columns(TABLE["last"].clone().scatter(1200, np.inf)), "row 1201, column 'last'"),
+        (TABLE.with_columns(TABLE["last"].cast(pl.String).scatter(1200, "ten")), "row 1201, column 'last'"),
     ],
 )
 def test_refusals_look_at_all_the_days(table, message, to_disk):

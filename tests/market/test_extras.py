@@ -108,6 +108,14 @@ def test_a_period_is_not_known_at_its_end(name):
     same(column(read(bars(days(4)), join=[table, daily], lag=["0d", "vix=1d"]), "vix"), [NAN, 1, 2, 3])
 
 
+@pytest.mark.parametrize(("name", "period"), [("year", 2023), ("quarter", "2023Q4"), ("date", "2023-12")])
+def test_a_named_period_ends_on_its_last_day(name, period):
+    table = pl.DataFrame({name: [period], "x": [1]})
+    with pytest.raises(InputError, match="dated by period"):
+        read(bars(days(3)), join=table)
+    same(column(read(bars(days(3)), join=table, lag="2d"), "x"), [NAN, 1, 1])
+
+
 def test_a_daily_value_is_known_within_the_day_only_from_the_next_session():
     table = pl.DataFrame({"date": days(3), "x": [1, 2, 3]})
     same(column(read(bars(hours(1, 2)), join=table), "x"), [NAN] * 3 + [1] * 3)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -139,9 +140,9 @@ def _milliseconds(text: str) -> str:
 
 
 def _described(table: Keyed, lag_ms: int) -> str:
-    names = table.columns
+    names, file = table.columns, Path(table.name).name  # notes go into the report, which gets passed on
     listed = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
     if table.dates is None:
-        return f"Joined {listed} from {table.name}, which has no dates, as if known all along."
+        return f"Joined {listed} from {file}, which has no dates, as if known all along."
     lag = f" plus {format_duration(lag_ms)}" if lag_ms else ""
-    return f"Joined {listed} from {table.name}, as known at its {table.dates!r}{lag}."
+    return f"Joined {listed} from {file}, as known at its {table.dates!r}{lag}."

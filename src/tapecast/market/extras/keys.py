@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -22,9 +22,11 @@ PUBLISHED = re.compile(
 )
 PERIOD = re.compile(
     r"(fiscal|report(ing)?)?(period|quarter|year|month)(end(ing)?(date)?|date)|(fiscal|report(ing)?)(period|date(ending)?)"
-    r"|period|enddate|statdate|datadate|calendardate|accper|报告期|截止日期"
+    r"|period|(fiscal|f)?(year|quarter)|month|yearmonth|yyyymm|enddate|statdate|datadate|calendardate|accper|报告期|截止日期"
 )
 _DATE = r"^(\d{1,4}[-/.年]\d\d?[-/.月]\d|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d$)"
+
+_LABEL = r"(?i)^(?<year>(?:19|20)\d\d)(?:[-/ ]?(?:Q(?<quarter>[1-4])|M?(?<month>0[1-9]|1[0-2])))?$"
 
 Fields = dict[str, str]  # the columns of `date`, `timestamp` or both
 
@@ -36,6 +38,25 @@ class Keys:
     period: Fields  # what a published row is about
     other_dates: list[str]
     values: list[str]
+
+
+def with_period_ends(raw: Raw) -> Raw:
+    """In a table without dates, periods such as 2023, 2023Q3 and 2023-09 become their last days."""
+    if any(map(_holds_dates, raw.frame)):
+        return raw
+    for column in raw.frame:
+        if (
+            PERIOD.fullmatch(key(column.name)) or key(column.name) == "date"
+        ) and not column.dtype.is_nested():
+            parts = column.cast(pl.String).str.strip_chars().str.extract_groups(_LABEL).struct.unnest()
+            year, quarter, month = (pl.col(name).cast(pl.Int32) for name in parts.columns)
+            ends = parts.select(
+                pl.date(year, pl.coalesce(month, 3 * quarter, 12), 1).dt.month_end()
+            ).to_series()
+            if 0 < 0.9 * column.count() < ends.count():
+                name = "period" if key(column.name) == "date" else column.name
+                return replace(raw, frame=raw.frame.drop(column.name).with_columns(ends.alias(name)))
+    return raw
 
 
 def keys_of(raw: Raw, symbols: Collection[str]) -> Keys:
@@ -52,8 +73,9 @@ def keys_of(raw: Raw, symbols: Collection[str]) -> Keys:
     if not (symbol and clocks):  # then the values must tell
         named = (clocks[0] if clocks else {}) | ({"symbol": symbol} if symbol else {})
         found = with_keys(raw, Layout("bars", named), Hints()).fields
-        if (guess := found.pop("symbol", None)) and symbols_in(raw, guess, symbols).count():
-            symbol = guess
+        words = [column.name for column in raw.frame if _holds_words(column)]
+        guesses = filter(None, [found.pop("symbol", None), *words])
+        symbol = symbol or next((name for name in guesses if symbols_in(raw, name, symbols).count()), None)
         clocks = clocks or [found] * bool(found)
     taken = {symbol, *published, *periods, *(name for clock in clocks for name in clock.values())}
     return Keys(
@@ -63,6 +85,10 @@ def keys_of(raw: Raw, symbols: Collection[str]) -> Keys:
         [name for name in dates if name not in taken],
         [name for name in names if name not in taken and name not in dates and not is_index(name)],
     )
+
+
+def _holds_words(column: pl.Series) -> bool:
+    return column.dtype == pl.String and 2 * column.str.contains("[A-Za-z]").sum() > column.count()
 
 
 def _holds_dates(column: pl.Series) -> bool:

@@ -11,7 +11,7 @@ import polars as pl
 
 from tapecast.errors import InputError
 from tapecast.market.by_symbol import match_symbols
-from tapecast.market.extras.keys import PERIOD, PUBLISHED, keys_of, symbols_in, times_in
+from tapecast.market.extras.keys import PERIOD, PUBLISHED, keys_of, symbols_in, times_in, with_period_ends
 from tapecast.market.extras.values import stacked, typed
 from tapecast.market.market import BAR_FIELDS, BOOK_FIELDS
 from tapecast.market.readers.canonical import check_has_rows
@@ -96,6 +96,7 @@ def _keyed(
     owners: dict[str, str],
 ) -> Keyed:
     check_has_rows(raw)
+    raw = with_period_ends(raw)
     keys = keys_of(raw, symbols)
     others = keys.values
     if not (keys.known or keys.symbol) or not others:

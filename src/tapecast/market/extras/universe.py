@@ -78,7 +78,7 @@ def _spells(raw: Raw, hints: Hints, symbols: Collection[str]) -> pl.DataFrame:
     def days(column: str | None, otherwise: int) -> pl.Expr:
         if column is None:
             return pl.lit(otherwise, pl.Int32)
-        far = raw.frame[column].cast(pl.String).str.starts_with("9999").fill_null(False)
+        far = raw.frame[column].cast(pl.String).str.contains("9999").fill_null(False)
         times = times_in(raw, {"date": column}, hints, named & ~far)["timestamp"]
         return pl.lit(times.dt.epoch("d").cast(pl.Int32).fill_null(otherwise))
 
