@@ -72,7 +72,7 @@ def parse_row(row: Any, kind: Kind, clock: Clock, *, needs_sizes: bool = True) -
     values = _numbers(row, COLUMNS[kind])
     if not needs_sizes and all(_is_missing(row.get(name)) for name in ("bid_size_1", "ask_size_1")):
         row = {**row, **_UNKNOWN_SIZES}
-        values = tuple(map(_UNKNOWN_SIZES.get, BOOK_COLUMNS, values))  # type: ignore[arg-type]
+        values = tuple(map(_UNKNOWN_SIZES.get, BOOK_COLUMNS, values))
     parts = _book_parts(row, values) if kind == "book" else {}
     for flag in _FLAGS[kind]:
         if flag in row:
