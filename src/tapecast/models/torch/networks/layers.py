@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from tapecast.models.torch.networks.recurrent import BiLSTM
+
 
 class KernelLayer(nn.Module):
     """Gaussian and polynomial kervolutions along time, side by side."""
@@ -34,7 +36,7 @@ class AttentiveBiLSTM(nn.Module):
 
     def __init__(self, inputs: int, units: int) -> None:
         super().__init__()
-        self.lstm = nn.LSTM(inputs, units, num_layers=2, batch_first=True, bidirectional=True)
+        self.lstm = BiLSTM(inputs, units, layers=2)
         self.score = nn.Linear(2 * units, 1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -29,6 +29,27 @@ class LSTM(nn.LSTM):
         return outputs, (hidden[None], cell[None])
 
 
+class BiLSTM(nn.LSTM):
+    """Batch first, from a state of zeros. It returns the outputs and no state."""
+
+    def __init__(self, inputs: int, width: int, layers: int) -> None:
+        super().__init__(inputs, width, layers, batch_first=True, bidirectional=True)
+
+    def forward(self, x: Any, state: Any = None) -> Any:
+        if not _runs_compiled(x):
+            return super().forward(x)[0], None
+        zeros = x.new_zeros(len(x), self.hidden_size)
+
+        def sweep(steps: Tensor, weight_ih: Any, weight_hh: Any, bias_ih: Any, bias_hh: Any) -> Tensor:
+            weights = torch.cat([weight_ih, (bias_ih + bias_hh)[:, None], weight_hh], dim=1)
+            return _LSTMFunction.apply(steps.permute(2, 0, 1), zeros, zeros, weights)[0].permute(1, 2, 0)
+
+        x = x.permute(1, 2, 0).contiguous()  # batch last, as the kernels have it
+        for onward, back in zip(self.all_weights[::2], self.all_weights[1::2], strict=True):
+            x = torch.cat([sweep(x, *onward), sweep(x.flip(0), *back).flip(0)], dim=1)
+        return x.permute(2, 0, 1), None
+
+
 class GRU(nn.GRU):
     """One layer, batch first."""
 
