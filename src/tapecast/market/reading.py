@@ -162,7 +162,7 @@ class Request:
         market = self.completed(market, rows, change=change)
         self.extras.finish()
         if not (heard := market.present.any(0)).all():  # halted throughout
-            market = market.select(list(compress(market.symbols, heard)))
+            market = market.select(list(compress(market.symbols, heard.flat)))
         return replace(market, notes=self.account())
 
     def completed(
