@@ -1,7 +1,10 @@
 """Digests of content and of code, which name stored results so that a stale one is never found."""
 
 import hashlib
+import os
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import cache
 from importlib.metadata import version
@@ -40,6 +43,19 @@ def digest(parts: Iterable[Any]) -> str:
 @cache
 def versions() -> dict[str, str]:
     return {package: version(package) for package in PACKAGES}
+
+
+def edited_since_import(name: str) -> bool:
+    """Whether this process may run another form of the module than its file now holds, as notebooks do."""
+    import psutil
+
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    if not (spec and spec.has_location and os.path.exists(spec.origin)):
+        return False
+    imported = psutil.Process().create_time() + 1  # the system rounds it down
+    with suppress(OSError, TypeError):
+        imported = max(imported, os.path.getmtime(spec.cached))  # importing a changed file writes this anew
+    return os.path.getmtime(spec.origin) > imported
 
 
 @cache

@@ -148,3 +148,12 @@ def test_a_regressor_resumes_until_its_parameters_change(monkeypatch, tmp_path):
         return len(list(tmp_path.glob("jobs/*")))
 
     assert [kept_jobs(depth) for depth in (2, 2, 3)] == [1, 1, 2]
+
+
+def test_a_cluster_gets_the_device_as_it_was_named(monkeypatch):
+    def sent(address, function, market, todo, scratch):
+        raise OSError({job.options["device"] for _, job in todo})
+
+    monkeypatch.setattr("tapecast.experiments.dispatch.completed_on", sent)
+    with pytest.raises(OSError, match=r"^\{'cuda'\}$"):
+        evaluate(MARKET, "crossflow", device="cuda", cluster="nowhere")

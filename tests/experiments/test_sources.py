@@ -1,4 +1,5 @@
 import importlib
+import os
 import sys
 
 import pytest
@@ -6,6 +7,7 @@ from sklearn.linear_model import Ridge
 
 from tapecast.experiments.sources import source_digest
 from tapecast.models.registry import MODELS
+from tapecast.parallel.workers import would_run_the_same_code
 
 FILES = {
     "desk/__init__.py": "",
@@ -21,12 +23,17 @@ def test_a_change_to_anything_that_a_model_imports_changes_its_digest(tmp_path, 
     for name, text in FILES.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
+        os.utime(tmp_path / name, (0, 0))
     monkeypatch.syspath_prepend(tmp_path)
     build = importlib.import_module("desk.net").build
     for name, text in FILES.items():
         before = source_digest(build)
         (tmp_path / name).write_text(text + "# edited\n")
+        os.utime(tmp_path / name, (0, 0))  # as if before the import
         assert (source_digest(build) == before) == ("unused" in name), name
+    os.utime(tmp_path / "desk/sizes.py", (2**32, 2**32))  # edited, and not reloaded
+    assert source_digest(build) != source_digest(build)
+    assert not would_run_the_same_code()
     for name in ("desk", "desk.net", "desk.sizes"):
         del sys.modules[name]
 

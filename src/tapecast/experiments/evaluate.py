@@ -93,13 +93,14 @@ def evaluate(
     }
     changes = share_out(names, market.kind, settings or {})
     options: dict[str, dict[str, Any]] = {name: {**shared, "settings": changes[name]} for name in names}
-    plans = {name: Forecaster(name, seed=seed, **options[name]).check(sample) for name in names}
+    here: dict[str, Any] = {"device": "cpu"} if cluster else {}  # only the workers need the GPU
+    plans = {name: Forecaster(name, seed=seed, **options[name] | here).check(sample) for name in names}
     # What the user's own inputs add shows only beside the same model without them.
     twins = {name: f"{name}/{NO_FEATURES}" for name in names if explain and plans[name].features}
     repeats = _seeds_of(names, seed, seeds, fewest_seeds or {})
     for name, twin in twins.items():
         options[twin], repeats[twin] = options[name], repeats[name]
-        plans[twin] = Forecaster(twin, seed=seed, **options[twin]).check(sample)
+        plans[twin] = Forecaster(twin, seed=seed, **options[twin] | here).check(sample)
     names = list(plans)
     plan, first, stop = plans[NO_CHANGE], splits[0].test, splits[-1].stop
     if not any(

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from tapecast.digests import digest
+from tapecast.digests import digest, edited_since_import
 
 _COVERED = {"tapecast", *sys.stdlib_module_names}  # `code_digest` has tapecast
 _distributions = cache(packages_distributions)
@@ -74,7 +74,7 @@ def _sources(modules: Iterable[str]) -> dict[str, str]:
             found[name] = " ".join(sorted(map(version, _distributions()[package])))
             continue
         source = file.read_bytes()
-        found[name] = digest([source])
+        found[name] = uuid.uuid4().hex if edited_since_import(name) else digest([source])
         if file.suffix == ".py":
             parent = name if file.stem == "__init__" else name.rpartition(".")[0]
             waiting |= {name.rpartition(".")[0] or name, *_imports(source, parent)}

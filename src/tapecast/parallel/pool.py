@@ -20,7 +20,7 @@ from tapecast import progress
 from tapecast.errors import InputError
 from tapecast.parallel.batch import Batch, Task
 from tapecast.parallel.resources import MemoryBudget, free_memory, usable_cores
-from tapecast.parallel.workers import Worker, unpack
+from tapecast.parallel.workers import Worker, unpack, would_run_the_same_code
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -128,10 +128,9 @@ class _Pool:
 
     def _drive(self, rank: int, at_once: bool) -> None:
         worker: Worker | None = None
-        threads = max(1, usable_cores() // self._count)
         if at_once and self._has_room(rank):
             with suppress(Exception):  # it is tried again below
-                worker = Worker(threads)
+                worker = self._new_worker()
         while not self._closed.is_set():
             batch = next((one for one in list(self._batches) if one.waiting), None)
             if not (batch and (worker or self._worth_starting(rank)) and self._has_room(rank)):
@@ -139,7 +138,7 @@ class _Pool:
                 continue
             task = batch.take() if self._apart else None
             try:
-                worker = worker or Worker(threads)
+                worker = worker or self._new_worker()
                 if not worker.ready.done():
                     self._await(worker.ready, rank)
                     if not task:
@@ -157,6 +156,11 @@ class _Pool:
                     return  # the others, or the caller alone, do the rest
         if worker:
             worker.stop()
+
+    def _new_worker(self) -> Worker:
+        if not (self._apart or would_run_the_same_code()):
+            raise ImportError("A module has changed on disk.")  # so the caller does all the work
+        return Worker(max(1, usable_cores() // self._count))
 
     def _worth_starting(self, rank: int) -> bool:
         batches = list(self._batches)

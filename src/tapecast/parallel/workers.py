@@ -12,11 +12,12 @@ from concurrent.futures import Future
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
 
-from tapecast.digests import code_digest
+from tapecast.digests import code_digest, edited_since_import
 
 _THREAD_LIMITS = ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "NUMBA_NUM", "POLARS_MAX")
 _SLOW_IMPORTS = ("tapecast.", "torch._dynamo.config", "lightgbm.basic")
@@ -40,6 +41,18 @@ class Worker:
 
     def stop(self) -> None:
         self._process.shutdown(kill_workers=True)
+
+
+def would_run_the_same_code() -> bool:
+    """A worker imports the user's modules from disk, where they may have changed since."""
+    installed = (sys.prefix, sys.base_prefix)
+    files = {
+        name: vars(module).get("__file__")
+        for name, module in sys.modules.copy().items()
+        if type(module) is ModuleType
+    }
+    own = [name for name, file in files.items() if file and not str(file).startswith(installed)]
+    return not any(map(edited_since_import, own))
 
 
 def check_code(expected: str) -> None:
