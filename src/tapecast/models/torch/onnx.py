@@ -47,7 +47,7 @@ def onnx_graph(network: Network) -> "ModelProto":
     try:
         if network.architecture not in _exported:
             _exported[network.architecture] = _export_member(network)
-        graph = _averaged(_exported[network.architecture], network)
+        graph = _optimized(_averaged(_exported[network.architecture], network), network)
         found = onnx_engine(graph, network, threads=1)(*arguments)
     except Exception as error:  # The exporter and the runtime share no narrower class.
         reason = str(error.__cause__ or error).strip().partition("\n")[0][:200]
@@ -95,22 +95,14 @@ def _export_member(network: Network) -> "ModelProto":
             input_names=list(network.inputs),
             output_names=list(network.outputs),
             opset_version=OPSET,
-            optimize=False,  # It would fold the weights, which the copies replace. The runtime does it later.
+            optimize=False,  # It would fold the weights, which the copies replace.
             verbose=False,
         )
     assert exported is not None
     model = exported.model_proto
-    # Its notes hold the paths of source files on this machine.
-    for part in (
-        model.graph,
-        *model.graph.node,
-        *model.graph.initializer,
-        *model.graph.input,
-        *model.graph.output,
-    ):
-        part.ClearField("metadata_props")
-        part.ClearField("doc_string")
-    model.graph.ClearField("value_info")
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.initializer, *graph.input, *graph.output, *graph.value_info):
+        part.ClearField("metadata_props")  # which hold the paths of source files on this machine
     return model
 
 
@@ -144,19 +136,30 @@ def _averaged(member: "ModelProto", network: Network) -> "ModelProto":
         copy = _copy(member.graph, weights, prefix)
         whole.node.extend(copy.node)
         whole.initializer.extend(copy.initializer)
+        whole.value_info.extend(copy.value_info)
     for one in whole.output:
         operator, attributes = ("Concat", {"axis": 0}) if one.name in network.per_member else ("Mean", {})
         copies = [prefix + one.name for prefix in prefixes]
         whole.node.append(helper.make_node(operator, copies, [one.name], **attributes))  # type: ignore[arg-type]
     for one in (*whole.input, *whole.output):
-        sizes = one.type.tensor_type.shape.dim
-        for axis, name in (network.inputs | network.outputs)[one.name].items():
-            sizes[axis].dim_param = name
         if one.name in network.per_member:
-            sizes[0].dim_value = count
+            one.type.tensor_type.shape.dim[0].dim_value = count
     return helper.make_model(
         whole, opset_imports=member.opset_import, functions=member.functions, ir_version=member.ir_version
     )
+
+
+def _optimized(model: "ModelProto", network: Network) -> "ModelProto":
+    """Without the work that the copies share, and with the free axes under their documented names."""
+    from onnxscript.optimizer import optimize
+
+    with _quietly():
+        model = optimize(model)
+    model.graph.ClearField("value_info")
+    for one in (*model.graph.input, *model.graph.output):
+        for axis, name in (network.inputs | network.outputs)[one.name].items():
+            one.type.tensor_type.shape.dim[axis].dim_param = name
+    return model
 
 
 def _copy(graph: "GraphProto", member: nn.Module, prefix: str) -> "GraphProto":
