@@ -66,6 +66,7 @@ def test_opens_are_stale_if_part_of_the_data_copies_a_close_but_not_if_they_ofte
     close, open_ = walk(noise(0, 10), noise(1, 10))
     copied = np.roll(close, 1, axis=0)
     assert tradable_entry(bars(close, np.where(noise(2, 10) > 0, copied, open_))) == "next-open"
+    assert tradable_entry(bars(close, copied * (1 + 2e-7))) == "next-open"  # one tick of Bitcoin
     for part in (np.arange(10) == 3, np.arange(DAYS)[:, None] < 60):
         assert tradable_entry(bars(close, np.where(part, copied, open_))) == "next-close"
 

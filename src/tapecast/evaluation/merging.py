@@ -39,7 +39,8 @@ def with_outside(table: Table, sources: Sequence[OutsideForecasts], settings: Ru
     if not sources:
         return Merged(table, settings, [])
     offered = collected(table.lazy().filter(_MODEL == NO_CHANGE).select(*CELL, "price", "actual"))
-    taken, tables = set(distinct(table, "model")), []
+    taken = set(distinct(table, "model"))
+    tables: list[pl.DataFrame] = []
     for source in sources:
         rows = _beside_outcomes(source, offered, settings["horizons"]).filter(_MODEL != NO_CHANGE)
         for prefix in (f"{source.name}/", f"{len(tables) + 1}/"):

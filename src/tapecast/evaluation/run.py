@@ -63,7 +63,7 @@ class Run:
         ]
         for horizon, scores in ranked_scores(self.metrics).items():
             rows = leaderboard(scores)
-            lines = [("th", rows[0].keys()), *(("td", row.values()) for row in rows)]
+            lines = [("th", list(rows[0])), *(("td", list(row.values())) for row in rows)]
             cells = ("".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) for tag, texts in lines)
             body = "".join(f"<tr>{row}</tr>" for row in cells)
             parts.append(f"<table><caption>{horizon_label(horizon, self.settings)}</caption>{body}</table>")

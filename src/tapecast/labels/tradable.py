@@ -17,7 +17,7 @@ def tradable_entry(market: Market) -> str:
         moved = closes[1:] != closes[:-1]
         # Either close, but the same one throughout: a bar that moves by one tick opens at one of the two.
         for copied in (closes[:-1], closes[1:]):
-            own = np.abs(opens / copied - 1)[moved] > 1e-6  # false for a missing open too
+            own = np.abs(opens / copied - 1)[moved] > 1e-9  # false for a missing open too
             streaks = np.diff(np.flatnonzero(np.concatenate([[True], own, [True]]))) - 1
             stale += streaks[streaks >= min(STALE_STREAK, len(own))].sum() if len(own) else 0
         moving += moved.sum()

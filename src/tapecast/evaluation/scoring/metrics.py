@@ -197,7 +197,7 @@ METRICS: list[Metric] = [
     Metric("interval_coverage", "In interval", ".1%", lambda c: (c.inside, c.bounded)),
     COVERAGE,
 ]
-PAIRED = (R2, RANK_IC)  # on these, one model is tested against another
+PAIRED: tuple[Metric, ...] = (R2, RANK_IC)  # on these, one model is tested against another
 RIVALS = ("baseline", "outside", "no_features")  # the models that a score may be paired with
 
 

@@ -145,8 +145,8 @@ def _adjust_for_many(scores: Sequence[Score]) -> None:
         [(metric, "zero") for metric in (R2, RANK_IC)],
         [(TIMING, "zero")],
         [(metric, "zero") for metric in METRICS if metric not in (R2, RANK_IC, TIMING)],
-        *([(metric, against) for metric in PAIRED] for against in RIVALS),
     ]
+    claims += [[(metric, against) for metric in PAIRED] for against in RIVALS]
     for claim in claims:
         holm_adjust(
             [
