@@ -41,7 +41,12 @@ def test_commands(page, last_words, capsys):
 
 
 @pytest.mark.parametrize(
-    ("page", "report"), [("docs/commands.md", "report.html"), ("docs/look-ahead.md", "flat.html")]
+    ("page", "report"),
+    [
+        ("docs/commands.md", "report.html"),
+        ("docs/look-ahead.md", "flat.html"),
+        ("docs/scores.md", "desk.html"),
+    ],
 )
 def test_programs(page, report):
     for program in blocks(page, "python"):

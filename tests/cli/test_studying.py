@@ -104,7 +104,7 @@ def test_the_paper_recipe_gives_panels_and_single_stocks_the_same_steps(bars):
     metrics, run = bars
     # 90 training days, in batches of 100 windows over 4 symbols, twice.
     assert {metrics["study"]["rows"][name]["steps"] for name in AGKN.networks} == {8}
-    assert {run.settings["models"][name]["inputs"] for name in AGKN.networks} == {"levels"}
+    assert {run.settings["models"][name]["inputs"] for name in AGKN.networks} == {"windows"}
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
@@ -129,11 +129,11 @@ def test_options_reach_the_run(bars):
 
 def test_price_errors_and_leads_follow_from_the_forecasts(bars):
     metrics, run = bars
-    outcome = BARS.price[111:152, 1]
+    outcome = BARS.price[111:151, 1]  # no outcome reaches past --test-to
 
     def errors(*labels):
         return [
-            np.mean((run.forecasts.filter(model=label)["price"].to_numpy() - outcome) ** 2)
+            np.mean((run.forecasts.filter(model=label)["price"].to_numpy()[:-1] - outcome) ** 2)
             for label in labels
         ]
 
@@ -149,7 +149,7 @@ def test_the_report_on_bars_has_prices_and_attention(bars, files):
     drawn = charts(files / "bars")
     assert all(f"Figure 4: {name} on {TARGET}" in drawn for name in AGKN.networks)
     actual = drawn[f"Figure 4: agkn on {TARGET}"]["data"][0]
-    assert actual["x"] == BARS.days[111:152].astype(str).tolist()
+    assert actual["x"] == BARS.days[111:151].astype(str).tolist()
     (attention,) = drawn[f"Figure 5: whom {TARGET} attends to"]["data"]
     assert (attention["y"], len(attention["x"])) == (list(BARS.symbols), 41)
 

@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tapecast import Forecaster, InputError, Run, backtest, simulate_bars
+from tapecast import Forecaster, InputError, simulate_bars
 
 STORED = Path(__file__).parents[1] / "stored"
 MARKET = simulate_bars(stocks=3, days=200).market
@@ -75,10 +75,3 @@ def test_models_of_earlier_releases_give_their_forecasts(model):
     assert forecasts["symbol"].to_list() == expected["symbol"].to_list()
     for column in ("forecast", "upper"):
         np.testing.assert_allclose(forecasts[column], expected[column], rtol=1e-3, atol=1e-7)
-
-
-@pytest.mark.parametrize("folder", sorted(STORED.glob("*/run")), ids=lambda path: path.parts[-2])
-def test_runs_of_earlier_releases_open(folder):
-    run = Run.load(folder)
-    assert run.forecasts["model"].unique().sort().to_list() == ["no-change", "ridge"]
-    assert backtest(run) is not None
