@@ -36,6 +36,12 @@ def test_a_column_per_ticker(save, header, lead, tickers):
     np.testing.assert_array_equal(market.days, DAYS)
 
 
+def test_one_ticker_can_be_chosen(save):
+    market = read(save(wide(["Date,LOW,QA,T"], CLOSES[:, :3])), columns={"close": "QA"})
+    assert (market.symbols, market.closes_only) == (("QA",), True)
+    np.testing.assert_array_equal(market.price, CLOSES[:, 1:2])
+
+
 def test_fields_joined_to_tickers(save):
     market = read(save(wide(["Date,Close_QA,Close_QB,Volume_QA,Volume_QB"], CLOSES[:, :4])))
     assert market.symbols == ("QA", "QB")
@@ -89,5 +95,5 @@ def test_negative_numbers_as_spreadsheets_write_them(save):
 def test_a_keyed_table_needs_no_prices(save):
     long = read_keyed(save(["Scores", "datetime;instrument;score;sector", "31.01.2024;000001;-0,5;Banks"]))
     assert [str(cell) for cell in long.row(0)] == ["2024-01-31 00:00:00", "000001", "-0.5", "Banks"]
-    table = read_keyed(save(["Date,QA,T", "2024-01-31,-0.5,", "2024-02-01,1,2"]), value="forecast")
-    assert table.select("symbol", "forecast").rows() == [("QA", -0.5), ("QA", 1), ("T", 2)]
+    table = read_keyed(save(["Date,QA,T", "2024-01-31,-0.5,", "2024-02-01,1,2"]))
+    assert table.select("QA", "T").rows() == [(-0.5, None), (1, 2)]

@@ -1,6 +1,7 @@
 """Formats with a structure of their own. The prices are made up."""
 
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -27,6 +28,13 @@ def test_lobster_pair_by_either_file_or_their_folder(save, tmp_path):
         assert market.fields["bid_size"][:, 0, 0].tolist() == [100, 70]
         np.testing.assert_allclose(market.fields["amount"].ravel(), [0, 30 * 50.01 + 10 * 50.02])
         np.testing.assert_array_equal(market.fields["last"].ravel(), [np.nan, 50.02])
+
+
+def test_lobster_pair_in_its_zip(tmp_path):
+    with zipfile.ZipFile(tmp_path / "sample.zip", "w") as archive:
+        for half, lines in (("orderbook", BOOKS), ("message", MESSAGES)):
+            archive.writestr(LOBSTER.format(half), "\n".join(lines))
+    assert read(tmp_path / "sample.zip", every="1s").fields["bid_size"][:, 0, 0].tolist() == [100, 70]
 
 
 def test_lobster_needs_both_halves_whole(save):

@@ -58,6 +58,7 @@ _ALIASES = {
     kind: {field: names.split() for field, names in (_SHARED | own).items()} for kind, own in _OWN.items()
 }
 _KNOWN = {name for fields in _ALIASES.values() for names in fields.values() for name in names}
+_FEW = 20  # among more columns, H and LOW may well be tickers
 _INDEX_NAMES = ("", "index", "unnamed0", "indexlevel0")
 _KEYS = ("timestamp", "date", "symbol")
 FLAGS = ("carried", "confirmed", "halted", "traded", "suspended")
@@ -118,7 +119,7 @@ def is_headerless(names: Sequence[str]) -> bool:
 def has_close(names: Sequence[str]) -> bool:
     """Whether a name says that its column holds closes. C does so only in a table of o, h, l and c."""
     keys, usual = set(map(key, names)), _ALIASES["bars"]
-    letters = keys >= set("ohlc") and len(names) <= 20
+    letters = keys >= set("ohlc") and len(names) <= _FEW
     return letters or not keys.isdisjoint({*usual["close"], *usual["adj_close"]} - {"c"})
 
 
@@ -134,7 +135,7 @@ def named_layout(source: str, names: Sequence[str], chosen: Mapping[str, str]) -
     quoted = sum(f"{field}_1" in levels for field in LEVEL_FIELDS)
     kind: Kind = "book" if quoted == len(LEVEL_FIELDS) or (quoted > 1 and not closed) else "bars"
     fields = {ours: theirs for ours, theirs in fields.items() if ours in _ALIASES[kind]}
-    if kind == "bars" and "close" not in fields:
+    if kind == "bars" and not has_close(names):
         free = _without_tickers(free)
     fields = _with_usual_names(source, free, fields, _ALIASES[kind])
     if "timestamp" in fields and fields.get("date") == fields.get("trading_day") == "trading_day":
@@ -184,7 +185,7 @@ def _chosen(source: str, names: Sequence[str], chosen: Mapping[str, str]) -> tup
 
 def _without_tickers(names: list[str]) -> list[str]:
     """In a table with a column per ticker, T is no time and LOW no low."""
-    if has_close(names):
+    if has_close(names) or (len(names) <= _FEW and {"high", "low"} <= set(map(key, names))):
         return names
     return [name for name in names if not re.fullmatch(r"(?!DATE|TIME|CODE)[A-Z]{1,4}|[a-z]", name)]
 

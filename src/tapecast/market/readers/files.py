@@ -64,8 +64,7 @@ def open_tables(path: Path, hints: Hints, most_rows: int | None = None) -> Itera
 
 def _tables(path: Path, data: Contents, hints: Hints, most_rows: int | None = None) -> Iterator[Raw]:
     if data[:4] == _ZIP and not is_workbook(path, data):
-        for member, unpacked in members(path, data):
-            yield from _tables(path / member, unpacked, hints)
+        yield from _tables_in_zip(path, data, hints)
         return
     name = str(path)
     tables: Iterable[Raw]
@@ -90,6 +89,17 @@ def _named(path: Path, tables: Iterable[Raw]) -> Iterator[Raw]:
     symbol, year, date = symbol_in(path), year_in(path), date_in(path)
     for raw in tables:
         yield replace(raw, date=date) if raw.symbol else replace(raw, symbol=symbol, year=year, date=date)
+
+
+def _tables_in_zip(path: Path, data: Contents, hints: Hints) -> Iterator[Raw]:
+    messages: dict[str, Contents] = {}  # LOBSTER's, which sort before their books
+    for member, unpacked in members(path, data):
+        if not lobster.is_half(member):
+            yield from _tables(path / member, unpacked, hints)
+        elif (other := member.name.replace("_orderbook_", "_message_")) == member.name:
+            messages[other] = unpacked
+        else:
+            yield lobster.read_pair(path / member, unpacked[:], messages.pop(other, b"")[:])
 
 
 def _matches(pattern: Path) -> list[Path]:

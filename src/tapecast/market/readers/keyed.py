@@ -11,18 +11,16 @@ from tapecast.market.readers.canonical import check_has_rows, data_rows
 from tapecast.market.readers.columns import Layout, is_index, named_keys
 from tapecast.market.readers.files import find_files, open_tables
 from tapecast.market.readers.frames import open_frame
-from tapecast.market.readers.keys import plain_symbols, to_long, with_keys
+from tapecast.market.readers.keys import plain_symbols, with_keys
 from tapecast.market.readers.numbers import number_columns, parse_numbers
 from tapecast.market.readers.raw import Hints, Raw
 from tapecast.market.readers.times import parse_times
 
 
-def read_keyed(source: Any, hints: Hints | None = None, *, value: str | None = None) -> pl.DataFrame:
+def read_keyed(source: Any, hints: Hints | None = None) -> pl.DataFrame:
     """The `keyed_rows` of a path, folder, glob or frame, or of a list of those."""
     hints = hints or Hints()
-    return pl.concat(
-        [keyed_rows(raw, hints, value) for raw in tables_in(source, hints)], how="diagonal_relaxed"
-    )
+    return pl.concat([keyed_rows(raw, hints) for raw in tables_in(source, hints)], how="diagonal_relaxed")
 
 
 def tables_in(source: Any, hints: Hints) -> list[Raw]:
@@ -35,12 +33,8 @@ def tables_in(source: Any, hints: Hints) -> list[Raw]:
     return tables
 
 
-def keyed_rows(raw: Raw, hints: Hints, value: str | None = None) -> pl.DataFrame:
-    """`timestamp`, `utc_offset` and `symbol`, where the table has them, and its `typed_columns`.
-
-    Given a name for the `value`, a table of times and numbers alone is taken to have a column per symbol,
-    and comes back with a row for each number.
-    """
+def keyed_rows(raw: Raw, hints: Hints) -> pl.DataFrame:
+    """`timestamp`, `utc_offset` and `symbol`, where the table has them, and its other columns by name."""
     check_has_rows(raw)
     layout = with_keys(raw, Layout("bars", named_keys(raw.name, raw.frame.columns, hints.columns)), hints)
     fields = layout.fields
@@ -63,15 +57,11 @@ def keyed_rows(raw: Raw, hints: Hints, value: str | None = None) -> pl.DataFrame
         is_data = raw.frame.select(pl.any_horizontal(filled)).to_series().fill_null(False)
     if "symbol" in fields:
         keys["symbol"] = plain_symbols(raw, raw.frame[fields["symbol"]], is_data)
-    columns = typed_columns(raw, [name for name in others if name not in keys], is_data)
-    numeric = {values.dtype for values in columns.values()} == {pl.Float64}
-    if value and numeric and "timestamp" in keys and "symbol" not in keys:
-        columns = {name: values.filter(is_data) for name, values in columns.items()}
-        return to_long(raw.name, pl.DataFrame(keys).filter(is_data), columns, value)
+    columns = _typed_columns(raw, [name for name in others if name not in keys], is_data)
     return pl.DataFrame(keys | columns).filter(is_data)
 
 
-def typed_columns(raw: Raw, names: Sequence[str], is_data: pl.Series) -> dict[str, pl.Series]:
+def _typed_columns(raw: Raw, names: Sequence[str], is_data: pl.Series) -> dict[str, pl.Series]:
     """Floats for columns of numbers, of true and false, or of nothing; text for the others.
 
     A stray word among numbers is an error, as it is among prices.

@@ -16,6 +16,10 @@ _EXECUTIONS = [4, 5]
 _HALT, _RESUMED = 7, 1  # an event, and its price once trading resumes
 
 
+def is_half(path: Path) -> bool:
+    return bool(_NAME.fullmatch(path.name))
+
+
 def pair_of(path: Path) -> tuple[Path, Path] | None:
     """The book file and the message file, if `path` is named as either."""
     name = _NAME.fullmatch(path.name)
