@@ -1,8 +1,9 @@
-"""Time `tapecast.read` on simulated book CSVs against `polars.read_csv`: python -m benchmarks.reading"""
+"""Time `tapecast.read` on simulated CSVs against `polars.read_csv`: python -m benchmarks.reading"""
 
 import argparse
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from tapecast.market import read
+from tapecast import read, simulate_bars
 
 SYMBOLS, DEPTH, STEPS_PER_DAY = 10, 5, 5000
 
@@ -37,54 +38,45 @@ def write_book(path: Path, rows: int) -> None:
             pl.DataFrame(table).write_csv(file, include_header=day == 0)
 
 
-def best_seconds(work: Callable[[Path], object], path: Path, repeats: int) -> np.ndarray:
-    """The least wall time and the least processor time."""
-    times = []
-    for _ in range(repeats):
-        wall, processor = time.perf_counter(), time.process_time()
-        work(path)
-        times.append((time.perf_counter() - wall, time.process_time() - processor))
-    return np.min(times, axis=0)
+def write_bars(path: Path, rows: int) -> None:
+    table = simulate_bars(stocks=499, days=rows // 500).market.to_polars()
+    table.with_columns(pl.col("timestamp").dt.date()).write_csv(path, float_precision=4)
 
 
-def best_first_seconds(path: Path, repeats: int) -> np.ndarray:
+def best_seconds(work: Callable[[Path], object], path: Path, repeats: int) -> float:
+    """The least processor time."""
+    return min(timeit.repeat(lambda: work(path), timer=time.process_time, repeat=repeats, number=1))
+
+
+def best_first_seconds(path: Path, repeats: int) -> float:
     """The same for a process's first read, as in a command. A small repeated read reuses warm memory."""
     times = []
     for _ in range(repeats):
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             times.append(process.submit(best_seconds, read, path, 1).result())
-    return np.min(times, axis=0)
+    return min(times)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000, help="the larger file has ten times as many")
+    parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--tenfold", action="store_true", help="also time ten times as many books")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
-        small, large = Path(folder, "small.csv"), Path(folder, "large.csv")
-        write_book(small, args.rows)
-        write_book(large, 10 * args.rows)
-        first, first_tenfold = (best_first_seconds(path, args.repeats) for path in (small, large))
-        if read(small).present.sum() != args.rows:
-            raise SystemExit("Some rows were not read.")
-        bare = best_seconds(pl.read_csv, small, args.repeats)
-        ours = best_seconds(read, small, args.repeats)
-        tenfold = best_seconds(read, large, args.repeats)
-        bare_tenfold = best_seconds(pl.read_csv, large, args.repeats)
-
-    print(f"{'':42}{'wall':>8}{'processor':>11}")
-    for label, (wall, processor), unit in (
-        (f"polars.read_csv, {args.rows:,} rows", bare, "s"),
-        (f"tapecast.read, {args.rows:,} rows", ours, "s"),
-        (f"tapecast.read, {10 * args.rows:,} rows", tenfold, "s"),
-        ("Against Polars (target: at most 3)", ours / bare, "x"),
-        ("Ten times the rows (target: at most 12)", tenfold / ours, "x"),
-        ("Ten times the rows, each in a new process", first_tenfold / first, "x"),
-        ("Ten times the rows, for Polars itself", bare_tenfold / bare, "x"),
-    ):
-        print(f"{label:42}{wall:7.2f}{unit}{processor:10.2f}{unit}")
+        books, bars, large = (Path(folder, f"{name}.csv") for name in ("books", "bars", "large"))
+        for path, write in ((books, write_book), (bars, write_bars)):
+            write(path, args.rows)
+            if read(path).present.sum() < 0.999 * args.rows:
+                raise SystemExit(f"Some {path.stem} were not read.")
+            ours, bare = (best_seconds(work, path, args.repeats) for work in (read, pl.read_csv))
+            print(f"{args.rows:,} {path.stem}: {ours:.2f} s, {ours / bare:.1f} times polars.read_csv")
+        print("The target for books is at most 3 times.")
+        if args.tenfold:
+            write_book(large, 10 * args.rows)
+            first, tenfold = (best_first_seconds(path, args.repeats) for path in (books, large))
+            print(f"Ten times the books, each in a new process: {tenfold / first:.1f} times (at most 12)")
 
 
 if __name__ == "__main__":

@@ -218,7 +218,7 @@ def test_a_long_picture_keeps_a_spike(command):
 )
 def test_a_mistake_is_named_and_leaves_nothing(command, tmp_path, words, message):
     (tmp_path / "typo.csv").write_text("date,price\n2024-01-02,1\n2024-01-03,1o\n")
-    (tmp_path / "undated.csv").write_text("date,price\n2024-01-02,1\nsoon,2\n")
+    (tmp_path / "undated.csv").write_text("date,price\n2024-01-02,1\nsoon,2\n2024-01-04,3\n")
     (tmp_path / "commas.csv").write_text("50,13\n49,99\n51,02\n")
     (tmp_path / "flows.csv").write_text("nav,flow\n50.13,7\n50.99,3\n")
     (tmp_path / "coded.csv").write_text("600519\n50.13\n49.99\n51.02\n")

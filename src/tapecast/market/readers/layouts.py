@@ -58,11 +58,11 @@ def with_prices(raw: Raw, layout: Layout, times: pl.Series, earlier: Mapping[str
     closes = _closes(raw, fields, sample)
     # A stock that lists late has no price in the sample.
     closes += number_columns(raw, [name for name in unused if name not in sample.logs], times.is_not_null())
-    keys = {ours: fields[ours] for ours in ("date", "timestamp", "symbol") if ours in fields}
-    if len(closes) == 1 or "symbol" in keys:
-        others = {ours: theirs for ours, theirs in fields.items() if theirs != closes[0]}
-        return Layout("bars", others | {"close": closes[0]})
-    return Layout("bars", keys, wide=tuple(closes))
+    if len(closes) == 1 or "symbol" in fields:
+        fields = {ours: theirs for ours, theirs in fields.items() if theirs != closes[0]}
+        return Layout("bars", fields | {"close": closes[0]})
+    when = {ours: theirs for ours, theirs in fields.items() if ours in ("date", "timestamp")}
+    return Layout("bars", when, wide=tuple(closes))
 
 
 def _with_one_volume(raw: Raw, named: Mapping[str, str]) -> dict[str, str]:
