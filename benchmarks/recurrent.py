@@ -1,7 +1,7 @@
 """The compiled LSTM and GRU against PyTorch's, in the networks that use them: python -m benchmarks.recurrent
 
-Networks, batches and windows have their default sizes, and run on one thread. Times are the least processor
-time of several runs, taken in turn.
+Networks, batches and windows have their default sizes unless a row says, and run on one thread. Times are the
+least processor time of several runs, taken in turn.
 """
 
 import time
@@ -18,8 +18,8 @@ from tapecast.models.torch.networks import recurrent
 REPEATS = 7
 
 
-def jobs(name: str, market: Market) -> dict[str, Callable[[], object]]:
-    spec = Forecaster(name, 5).check(market)
+def jobs(name: str, market: Market, **changes: int) -> dict[str, Callable[[], object]]:
+    spec = Forecaster(name, 5, settings=changes).check(market)
     settings, shape = spec.settings, spec.estimator(spec.featurizer((), None).schema, "cpu").shape
     network = spec.model.prototype(settings, shape)
     optimiser = torch.optim.AdamW(network.parameters(), fused=True)
@@ -46,13 +46,20 @@ def milliseconds(job: Callable[[], object], *, compiled: bool) -> float:
 
 
 def main() -> None:
-    print(f"{'':28}{'PyTorch, ms':>12}{'compiled, ms':>14}{'ratio':>7}")
+    books, bars = simulate_books(1, 1, 200).market, simulate_bars(2, 100).market
+    cases = {
+        "fdg-trans": jobs("fdg-trans", books),
+        "lstnet": jobs("lstnet", bars),
+        "a-bilstm": jobs("a-bilstm", bars),
+        "a-bilstm, batch 2,048": jobs("a-bilstm", bars, batch=2048),  # as in the AGKN paper
+    }
+    print(f"{'':40}{'PyTorch, ms':>12}{'compiled, ms':>14}{'ratio':>7}")
     with fixed_threads(1):
-        for name, simulation in (("fdg-trans", simulate_books(1, 1, 200)), ("lstnet", simulate_bars(2, 100))):
-            for label, job in jobs(name, simulation.market).items():
+        for name, case in cases.items():
+            for label, job in case.items():
                 runs = [[milliseconds(job, compiled=way) for way in (False, True)] for _ in range(REPEATS)]
                 theirs, ours = map(min, zip(*runs, strict=True))
-                print(f"{name:12}{label:16}{theirs:12.2f}{ours:14.2f}{theirs / ours:7.2f}")
+                print(f"{name:24}{label:16}{theirs:12.2f}{ours:14.2f}{theirs / ours:7.2f}")
 
 
 if __name__ == "__main__":

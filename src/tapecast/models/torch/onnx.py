@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -24,14 +24,14 @@ OPSET = 18
 Axes = dict[str, dict[int, str]]  # a graph's inputs or outputs, with the axes that take any size
 
 _PREFIX = "network."  # of the weights' names in an exported graph
-_exported: dict[Hashable, "ModelProto"] = {}  # by architecture
+_exported: dict[tuple[Any, ...], "ModelProto"] = {}  # by architecture
 
 
 class Network(NamedTuple):
     name: str
     ensemble: nn.Module
     members: Sequence[nn.Module]  # each as an ensemble of one
-    architecture: Hashable  # equal for networks that differ only in their weights
+    architecture: tuple[Any, ...]  # equal for networks that differ only in their weights
     device: torch.device
     inputs: Axes
     outputs: Axes

@@ -48,7 +48,7 @@ def _layers(
     for first in range(0, len(weights) // 4, directions):
         own = weights[4 * first : 4 * (first + directions)]
         input_weights, hidden_weights, *biases = (
-            torch.stack(own[at::4]).index_select(1, rows) for at in range(4)
+            torch.stack(list(own[at::4])).index_select(1, rows) for at in range(4)
         )
         initial = [state[first : first + directions] for state in states]
         x, *last = torch.onnx.ops.symbolic_multi_out(
