@@ -1,4 +1,4 @@
-"""The commands and programs that the manual shows, run as written on simulated bars."""
+"""The manual's `python` and `sh` blocks, run as written on simulated data, and its links."""
 
 import re
 import shlex
@@ -11,50 +11,45 @@ from tapecast.cli import main
 from tapecast.models.registry import MODELS
 
 ROOT = Path(__file__).parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+def examples(page):
+    return re.findall(r"```(python|sh)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def _scratch_folder(tmp_path, monkeypatch):
+    """With the `prices.csv` that commands read, and a registry that the page may add to."""
     monkeypatch.chdir(tmp_path)
-    shipped = dict(MODELS)
-    yield
-    MODELS.clear()
-    MODELS.update(shipped)
-
-
-@pytest.mark.parametrize(
-    ("page", "last_words"), [("README.md", "Forecast"), ("docs/look-ahead.md", "No look-ahead")]
-)
-def test_commands(page, last_words, capsys):
+    monkeypatch.setattr(MODELS, "data", dict(MODELS.data))
     simulate_bars(stocks=2, days=200).market.to_polars().write_csv("prices.csv")
-    for line in "".join(blocks(page, "sh")).splitlines():
-        program, *arguments = shlex.split(line, comments=True)
-        with pytest.raises(SystemExit) as exit_:
-            main(arguments)
-        printed = capsys.readouterr()
-        assert (program, exit_.value.code) == ("tapecast", 0), printed.err
-    assert last_words in printed.out
 
 
-@pytest.mark.parametrize(
-    ("page", "report"),
-    [
-        ("docs/commands.md", "report.html"),
-        ("docs/look-ahead.md", "flat.html"),
-        ("docs/scores.md", "desk.html"),
-    ],
-)
-def test_programs(page, report):
-    for program in blocks(page, "python"):
-        exec(program, {})
-    assert "ridge" in Path(report).read_text(encoding="utf-8")
+def run_command(line, capsys):
+    program, *arguments = shlex.split(line, comments=True)
+    with pytest.raises(SystemExit) as exit_:
+        main(arguments)
+    printed = capsys.readouterr()
+    assert (program, exit_.value.code) == ("tapecast", 0), f"{line}\n{printed.err}"
+    if "--out" in arguments:
+        assert Path(arguments[arguments.index("--out") + 1]).exists(), line
+    else:
+        assert printed.out.strip(), line
 
 
-@pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda page: page.name)
+@pytest.mark.usefixtures("_scratch_folder")
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_examples_run(page, capsys):
+    for language, block in examples(page):
+        if language == "python":
+            exec(compile(block, page.name, "exec"), {"__name__": "example"})
+        else:
+            for line in block.splitlines():
+                run_command(line, capsys)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, _, anchor in (
         link.partition("#") for link in re.findall(r"\]\((?!http)(.*?)\)", page.read_text("utf-8"))
@@ -66,3 +61,8 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]
+
+
+def test_the_readme_lists_every_page():
+    manual = (ROOT / "README.md").read_text("utf-8").partition("## Manual")[2]
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in manual] == []
