@@ -22,8 +22,10 @@ _LONGER = 1.4  # months differ by less than this, and the usual lengths of bars 
 
 def check_one_length(bars: pl.DataFrame, symbols: list[str], notes: Notes) -> None:
     """The rows are in order of symbol and time. With a file per day, only a whole symbol shows its length."""
-    for series in (["symbol", "file"], ["symbol"]):
-        lengths = _lengths(bars, series)
+    bars = bars.select("symbol", "file", pl.col("timestamp").dt.epoch("ms"))
+    files_differ = ((pl.col("file").diff() != 0) & (pl.col("symbol").diff() == 0)).any()
+    for series in [["symbol", "file"], ["symbol"]] if bars.select(files_differ).item() else [["symbol"]]:
+        lengths = _lengths(bars.sort(series, maintain_order=True) if "file" in series else bars, series)
         longer = lengths.filter("steady", pl.col("length") > _LONGER * pl.col("length").min())
         if len(longer):
             first, second = (
@@ -40,12 +42,13 @@ def _lengths(bars: pl.DataFrame, series: list[str]) -> pl.DataFrame:
     within_day = (count >= 20) & (gap.min() == length)
     daily = (gap.min() == DAY_MS) & (length == DAY_MS)
     longer = (count >= 8) & (length >= 7 * DAY_MS) & (((gap / length - 1).abs() < 0.3).mean() >= 0.8)
+    same = pl.all_horizontal(pl.col(series) == pl.col(series).shift())
+    gaps = bars.with_columns(gap=pl.col("timestamp").diff()).filter(same & (gap > 0))
+    # The rows of a series stand together, so an early one has another series this many rows above it.
+    early = pl.any_horizontal(pl.col(series).ne_missing(pl.col(series).shift(EARLIEST)))
     return (
-        bars.lazy()
-        .select("symbol", "file", gap=pl.col("timestamp").dt.epoch("ms").diff().over(series))
-        .filter(gap > 0)
-        .group_by(series, maintain_order=True)
-        .head(EARLIEST)
+        gaps.lazy()
+        .filter(early)
         .with_columns(gap=pl.when(gap > DAY_MS / 2).then(days * DAY_MS).otherwise(gap))
         .group_by(series, maintain_order=True)
         .agg(
@@ -70,14 +73,15 @@ def first_change(times_ms: Array, symbols: Array, step_ms: int) -> tuple[int, in
     Thin trading leaves gaps of many lengths. Other bars leave one again and again, and none shorter.
     """
     gaps = np.diff(times_ms)
-    gaps = _usual(np.where((gaps > 0) & (symbols[1:] == symbols[:-1]), gaps, _NO_GAP))
+    gaps[(gaps <= 0) | (symbols[1:] != symbols[:-1])] = _NO_GAP
+    odd = np.flatnonzero(gaps != DAY_MS)
+    gaps[odd] = _usual(gaps[odd])
     step = int(_usual(np.array(step_ms)))
     other = ((gaps > _LONGER * step) | (gaps < step / _LONGER)) & (gaps != _NO_GAP)
-    found = []
+    found, others = [], np.flatnonzero(other)
     for size, repeats, shortest in _SIGNS:
-        counts = np.cumsum(other)
-        counts[size:] -= counts[:-size].copy()
-        if not len(ends := np.flatnonzero(other & (counts >= repeats))):
+        ends = others[repeats - 1 :]
+        if not len(ends := ends[ends - others[: len(ends)] < size]):
             continue
         windows = sliding_window_view(np.append(np.full(size - 1, _NO_GAP), gaps), size)
         for part in np.array_split(ends, len(ends) // _BATCH + 1):

@@ -12,7 +12,7 @@ from tapecast.market.calendars import calendar_warning
 from tapecast.market.cleaning.bar_table import PRICES, clean_bars
 from tapecast.market.durations import format_duration
 from tapecast.market.limits import check_size
-from tapecast.market.market import BAR_FIELDS, Clock, Market
+from tapecast.market.market import BAR_FIELDS, Array, Clock, Market
 from tapecast.market.notes import Notes
 
 _KEY = ("symbol", "timestamp")
@@ -20,13 +20,23 @@ _KEY = ("symbol", "timestamp")
 
 def bar_market(bars: pl.DataFrame, symbols: list[str], clock: Clock | None, notes: Notes) -> Market:
     """The table's symbols are positions in `symbols`."""
-    bars = bars.with_columns(pl.col(pl.Float64).fill_nan(None)).sort(_KEY, maintain_order=True)
+    bars = _in_order(bars.with_columns(pl.col(pl.Float64).fill_nan(None)))
     check_one_length(bars, symbols, notes)
     clock = _clock(bars, clock, notes)
     check_same_length(bars, symbols, clock.step_ms, notes)
     bars = bars.with_columns(pl.col("timestamp").dt.truncate("1d" if clock.daily else "1ms"))
     bars = clean_bars(bars, symbols, clock, notes)
     return _dense(bars, symbols, clock, notes)
+
+
+def _in_order(bars: pl.DataFrame) -> pl.DataFrame:
+    """By symbol and time. Each symbol's rows are mostly in order already, which spares the slow sort."""
+    owners, times = (bars[name].to_physical().to_numpy() for name in _KEY)
+    if (owners[1:] < owners[:-1]).any():
+        order = np.argsort(owners, kind="stable")
+        bars, owners, times = bars[order], owners[order], times[order]
+    backwards = (times[1:] < times[:-1]) & (owners[1:] == owners[:-1])
+    return bars.sort(_KEY, maintain_order=True) if backwards.any() else bars.rechunk()
 
 
 def _clock(bars: pl.DataFrame, given: Clock | None, notes: Notes) -> Clock:
@@ -44,19 +54,25 @@ def _dense(bars: pl.DataFrame, symbols: list[str], clock: Clock, notes: Notes) -
     stamps, owners = bars["timestamp"].dt.epoch("ms"), bars["symbol"].to_numpy()
     steps, used = stamps.unique().sort().to_numpy(), np.flatnonzero(np.bincount(owners))
     check_size(len(steps), len(used), len(BAR_FIELDS))
-    cells = np.searchsorted(steps, stamps.to_numpy()), np.searchsorted(used, owners)
+    rows = np.full((len(steps), len(used)), -1)
+    rows[np.searchsorted(steps, stamps.to_numpy()), np.searchsorted(used, owners)] = np.arange(len(bars))
+    absent = rows < 0
+
+    def spread(column: pl.Series, empty: float) -> Array:
+        cells = column.to_numpy().take(rows)
+        cells[absent] = empty
+        return cells
+
     fields = {}
     for name in BAR_FIELDS:
         kind = np.float32 if name == "volume" else np.float64
-        fields[name] = np.full((len(steps), len(used)), np.nan, dtype=kind)
         if name in PRICES:
-            fields[name][cells] = bars[name].to_numpy()
-        elif name in bars and bars[name].is_not_null().any():
-            fields[name][:] = 0
-            fields[name][cells] = bars[name].fill_null(0).to_numpy()
+            fields[name] = spread(bars[name], np.nan)
+        elif name in bars and bars[name].count():
+            fields[name] = spread(bars[name].fill_null(0), 0).astype(kind, copy=False)
+        else:
+            fields[name] = np.full(rows.shape, np.nan, dtype=kind)
 
-    suspect = np.zeros((len(steps), len(used)), dtype=bool)
-    suspect[cells] = bars["suspect"].to_numpy()
     times = steps.astype("datetime64[ms]")
     days, present = times.astype("datetime64[D]"), ~np.isnan(fields["close"])
     names = tuple(symbols[symbol] for symbol in used)
@@ -70,7 +86,7 @@ def _dense(bars: pl.DataFrame, symbols: list[str], clock: Clock, notes: Notes) -
         days=days,
         starts=rule.stretch_starts(steps, clock),
         present=present,
-        suspect=suspect,
+        suspect=spread(bars["suspect"], False),
         fields=fields,
         notes=asdict(notes),
     )

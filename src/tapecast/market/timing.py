@@ -3,6 +3,7 @@
 from datetime import timedelta
 from itertools import pairwise
 
+import numpy as np
 import polars as pl
 
 from tapecast.errors import InputError
@@ -128,7 +129,11 @@ class Timing:
 
 def _bar_step(table: pl.DataFrame) -> int:
     rows = table.select(_SYMBOL, _TIME.dt.epoch("ms")).filter(table["close"].is_not_null())
-    rows = rows.bottom_k(_SAMPLE_ROWS, by="timestamp").sort("symbol", "timestamp")
+    if len(rows) > _SAMPLE_ROWS:
+        rows = rows.filter(
+            _TIME.le(int(np.partition(rows["timestamp"].to_numpy(), _SAMPLE_ROWS)[_SAMPLE_ROWS]))
+        )
+    rows = rows.with_columns(_SYMBOL.hash()).sort("symbol", "timestamp")
     return rule.bar_step(rule.earliest_gaps(rows["timestamp"].to_numpy(), rows["symbol"].rle_id().to_numpy()))
 
 

@@ -55,9 +55,9 @@ def clean_bars(bars: pl.DataFrame, symbols: list[str], clock: Clock, notes: Note
 def _values(bars: pl.DataFrame) -> Array:
     values = np.zeros((len(BAR_INPUTS), len(bars)))
     for place, name in enumerate(BAR_INPUTS):
-        if name in bars:
-            values[place] = bars[name].cast(pl.Float64).fill_null(0).to_numpy()
-            values[place, ~np.isfinite(values[place])] = 0
+        if name in bars and bars[name].count():
+            column = bars[name].cast(pl.Float64).to_numpy()
+            np.copyto(values[place], column, where=np.isfinite(column))
     return values
 
 
@@ -67,7 +67,10 @@ def _known_prices(bars: pl.DataFrame, *names: str) -> pl.DataFrame:
 
 def _check_columns(bars: pl.DataFrame, notes: Notes) -> None:
     """If a file's earliest bars are mostly impossible, its columns are not what their names say."""
-    first = bars.filter(pl.col("low") > 0, pl.col("timestamp").rank("dense").over("file") <= 20)
+    if not bars["low"].count():
+        return
+    time = pl.col("timestamp")
+    first = bars.filter(pl.col("low") > 0, time <= time.unique().bottom_k(20).max().over("file"))
     prices = [pl.when(pl.col(name) != 0).then(name) for name in PRICES]
     outside = (pl.max_horizontal(prices) > pl.col("high") * 1.001) | (
         pl.min_horizontal(prices) < pl.col("low") * 0.999
@@ -96,9 +99,9 @@ def _some_left(bars: pl.DataFrame, notes: Notes) -> pl.DataFrame:
 def _one_per_time(bars: pl.DataFrame, symbols: list[str], clock: Clock, notes: Notes) -> pl.DataFrame:
     """Of a symbol's bars for one time, the one with the most volume must account for the others."""
     again = pl.all_horizontal(pl.col(_KEY) == pl.col(_KEY).shift()).fill_null(False)
-    tied = bars.with_row_index("place").filter(again | again.shift(-1, fill_value=False))
-    if tied.is_empty():
+    if not bars.select(again.any()).item():
         return bars
+    tied = bars.with_row_index("place").filter(again | again.shift(-1, fill_value=False))
     most = pl.col("volume").fill_null(0).arg_max() if "volume" in bars else 0
     places = tied["place"].to_numpy()
     winners = tied.select(pl.col("place").get(most).over(_KEY)).to_series().to_numpy()
@@ -124,9 +127,9 @@ def _one_per_time(bars: pl.DataFrame, symbols: list[str], clock: Clock, notes: N
 def _distorted(bars: pl.DataFrame, symbols: list[str], notes: Notes) -> pl.Series:
     """A canonical table has been through this already, or is its owner's work, so it is only warned of."""
     traded = (bars["close"] != 0) & ~bars.get_column("suspended", default=pl.Series([False])).fill_null(False)
-    judged = bars.filter(traded)
+    judged, rows = bars.filter(traded), traded.to_numpy()
     noticed, unusable = np.zeros((2, len(bars)), bool)
-    noticed[traded], unusable[traded] = adjusted_by_subtraction(
+    noticed[rows], unusable[rows] = adjusted_by_subtraction(
         judged.with_columns(_known_prices(judged, *PRICES))
     )
     unusable &= ~bars["canonical"].to_numpy()

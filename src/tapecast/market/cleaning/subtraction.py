@@ -6,6 +6,7 @@ import polars as pl
 from tapecast.market.market import Array
 
 _BLOCK = 60
+_BATCH = 128  # blocks, few enough to stay in the cache
 _LAGS = (2, 4, 6, 8, 10)
 _CLEAN, _DISTORTED, _SEVERE = 1.03, 1.08, 1.25
 
@@ -16,24 +17,30 @@ def adjusted_by_subtraction(bars: pl.DataFrame) -> tuple[Array, Array]:
     A symbol's bars are judged in blocks. A verdict holds from the next block on, until another overturns it;
     only the first block is judged by itself. It takes more to open a hole than to start late.
     """
-    if bars.is_empty():
-        return np.zeros(0, bool), np.zeros(0, bool)
-    place = bars.select(pl.int_range(pl.len()).over("symbol")).to_series().to_numpy()
-    ends = np.flatnonzero(place % _BLOCK == _BLOCK - 1)
-    typical = bars.select(pl.mean_horizontal("open", "high", "low", "close")).to_series().to_numpy()
-    paid = np.full(len(bars), np.nan)
-    if "amount" in bars and "volume" in bars:
-        paid = (bars["amount"] / bars["volume"]).to_numpy()
-    inflation = np.full(len(bars), np.nan)
-    for batch in np.array_split(ends, len(ends) // 4096 + 1):
-        rows = batch[:, None] + np.arange(1 - _BLOCK, 1)
-        inflation[batch] = _inflation(typical[rows], paid[rows])
+    typical = sum(bars[name].to_numpy() for name in ("open", "high", "low", "close")) / 4
+    has_turnover = "amount" in bars and "volume" in bars
+    if bars.is_empty() or not (has_turnover or (typical < 0).any()):
+        return np.zeros(len(bars), bool), np.zeros(len(bars), bool)
+    paid = (bars["amount"] / bars["volume"]).to_numpy() if has_turnover else np.full(len(bars), np.nan)
+    counts = bars["symbol"].rle().struct["len"].to_numpy().astype(int)
+    starts = counts.cumsum() - counts
+    ends = np.concatenate(
+        [
+            np.arange(start + _BLOCK - 1, start + count, _BLOCK)
+            for start, count in zip(starts, counts, strict=True)
+        ]
+    )
+    blocks = (
+        batch[:, None] + np.arange(1 - _BLOCK, 1) for batch in np.array_split(ends, len(ends) // _BATCH + 1)
+    )
+    inflation = np.concatenate([_inflation(typical[rows], paid[rows]) for rows in blocks])
 
-    verdicts = np.roll(np.where(inflation > _SEVERE, 1, np.where(inflation <= _CLEAN, 0, np.nan)), 1)
-    verdicts[place == 0] = 0
-    firsts = ends[place[ends] < _BLOCK]
-    verdicts[firsts + 1 - _BLOCK] = inflation[firsts] > _DISTORTED
-    return inflation > _DISTORTED, pl.Series(verdicts, nan_to_null=True).forward_fill().to_numpy() == 1
+    noticed = np.zeros(len(bars), bool)
+    noticed[ends] = inflation > _DISTORTED
+    verdicts = np.full(len(bars) + 1, np.nan)
+    verdicts[ends + 1] = np.where(inflation > _SEVERE, 1, np.where(inflation <= _CLEAN, 0, np.nan))
+    verdicts[starts] = (counts >= _BLOCK) & noticed.take(starts + _BLOCK - 1, mode="clip")
+    return noticed, pl.Series(verdicts[:-1], nan_to_null=True).forward_fill().to_numpy() == 1
 
 
 def _inflation(typical: Array, paid: Array) -> Array:
@@ -47,10 +54,10 @@ def _inflation(typical: Array, paid: Array) -> Array:
             np.concatenate([logs[:, lag:] - logs[:, :-lag] for lag in _LAGS], axis=1)
             for logs in (np.log(typical), np.log(paid))
         )
-        size = np.nan_to_num(np.abs(moves) + np.abs(true_moves), posinf=0)
+        size = _finite(np.abs(moves) + np.abs(true_moves))
         larger = np.argpartition(size, size.shape[1] // 2, axis=1)[:, size.shape[1] // 2 :]
         ratios = np.take_along_axis(moves / true_moves, larger, axis=1)
-    ratios = np.sort(np.nan_to_num(ratios, posinf=0, neginf=0), axis=1)
+    ratios = np.sort(_finite(ratios), axis=1)
     low, median = ratios[:, ratios.shape[1] // 4], ratios[:, ratios.shape[1] // 2]
     related = low > median / 2  # an index's turnover says nothing of its level
     # Subtraction takes prices through zero. Prices that leap across it are merely wrong on one side.
@@ -59,3 +66,8 @@ def _inflation(typical: Array, paid: Array) -> Array:
         np.isinf(smallest) | (smallest < -typical.min(axis=1))
     )
     return np.where(through_zero, np.inf, np.where(related, median, np.nan))
+
+
+def _finite(values: Array) -> Array:
+    values[~np.isfinite(values)] = 0
+    return values

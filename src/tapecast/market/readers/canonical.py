@@ -55,12 +55,12 @@ def canonical_rows(raw: Raw, hints: Hints, notes: Notes) -> tuple[Layout, pl.Dat
         table["canonical"] = pl.repeat(layout.canonical, len(is_data), eager=True)
 
     notes.columns |= {ours: theirs for ours, theirs in fields.items() if ours not in notes.columns}
-    rows = pl.DataFrame(table)
+    rows, closes = pl.DataFrame(table), {name: numbers[name] for name in layout.wide}
     if not is_data.all():
-        rows = rows.filter(is_data)
+        rows, closes = rows.filter(is_data), {name: cells.filter(is_data) for name, cells in closes.items()}
     if layout.wide:
         notes.tell("Each column was read as the closes of the symbol that it is named for.")
-        rows = to_long(raw.name, rows, {name: numbers[name].filter(is_data) for name in layout.wide}, "close")
+        rows = to_long(raw.name, rows, closes, "close")
     # Rows of one time keep their order, so a file with its newest row first is turned round.
     change = times.wall.diff()
     return layout, rows.reverse() if (change < 0).sum() > 2 * (change > 0).sum() else rows

@@ -25,9 +25,11 @@ def with_keys(raw: Raw, layout: Layout, hints: Hints) -> Layout:
     """The layout with the columns of dates, times of day and symbols that its names left open."""
     fields, head = dict(layout.fields), replace(raw, frame=raw.frame.head(_SAMPLE_ROWS))
 
+    flat = [name for name, kind in raw.frame.schema.items() if kind.is_numeric() or _is_flat(kind)]
+
     def unused() -> list[str]:
         used = set(fields.values())
-        return [name for name, kind in raw.frame.schema.items() if name not in used and _is_flat(kind)]
+        return [name for name in flat if name not in used]
 
     if not fields.keys() & {"date", "timestamp"}:
         # Above a wide table's dates, pandas writes what its columns are: Ticker.
@@ -68,7 +70,7 @@ def to_long(source: str, rows: pl.DataFrame, columns: Mapping[str, pl.Series], v
     symbols = _unwrapped(pl.Series(list(columns)))
     if repeated := symbols.filter(symbols.is_duplicated()).to_list():
         raise InputError(f"{source} has two columns for {repeated[0]!r}. Remove one.")
-    cells = pl.concat([values.alias(value) for values in columns.values()], rechunk=True).fill_nan(None)
+    cells = pl.concat(columns.values(), rechunk=True).alias(value).fill_nan(None)
     filled = cells.is_not_null().arg_true()
     owners = symbols.gather(filled // len(rows))
     return rows[filled % len(rows)].with_columns(cells.gather(filled), symbol=owners)

@@ -1,5 +1,6 @@
 """Numbers as people save them: $1,234.50, 1.234,5, 51.86M."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -28,42 +29,42 @@ def parse_numbers(
 ) -> dict[str, pl.Series]:
     """The columns as floats. Infinite cells are empty, and anything else in a row of data is an error."""
     numbers, texts = {}, {}
-    for name, kind in types.items():
+    for name in types:
         values = raw.frame[name]
-        if values.dtype.is_numeric() or values.dtype == pl.Null:
-            numbers[name] = values.cast(kind)
-        elif values.dtype in (pl.String, pl.Categorical, pl.Enum):
+        if (kind := values.dtype).is_numeric() or kind == pl.Null:
+            numbers[name] = values
+        elif kind in (pl.String, pl.Categorical, pl.Enum):
             texts[name] = values.cast(pl.String).set(~is_data, None)
             numbers[name] = texts[name].cast(pl.Float64, strict=False)
         else:
             raise InputError(f"{raw.name}: column {name!r} holds {values.dtype}. It must hold numbers.")
     if any(numbers[name].null_count() > text.null_count() for name, text in texts.items()):
         numbers |= _parse_spelled(raw, texts)
-    numbers = {name: values.cast(types[name]) for name, values in numbers.items()}
-    for found in pl.DataFrame(numbers).select(pl.all().is_infinite().any()):
-        if found.item():
-            numbers[found.name] = numbers[found.name].set(numbers[found.name].is_infinite(), None)
+    for name, values in numbers.items():
+        numbers[name] = values = values if values.dtype == types[name] else values.cast(types[name])
+        if not math.isfinite(values.sum()):
+            numbers[name] = values.set(values.is_infinite(), None)
     return numbers
 
 
 def number_columns(raw: Raw, names: Iterable[str], is_data: pl.Series) -> dict[str, pl.Series]:
     """Those of the columns that hold mostly numbers, as floats. Their other cells are null."""
-    columns = []
+    types, texts = {}, []
     for name in names:
         values = raw.frame[name]
-        if values.dtype == pl.String and values.cast(pl.Float64, strict=False).count() < values.count():
+        if (kind := values.dtype) == pl.String and values.cast(
+            pl.Float64, strict=False
+        ).count() < values.count():
             spelled = values.filter(is_data).drop_nulls().unique()
             numeric = is_number(spelled)
             if 2 * numeric.sum() > numeric.count():
-                columns.append(
+                types[name] = pl.Float64
+                texts.append(
                     values.set(~values.is_in(spelled.filter(numeric).implode()).fill_null(False), None)
                 )
-        elif (values.dtype.is_numeric() or values.dtype == pl.String) and values.count():
-            columns.append(values)
-    types = {values.name: pl.Float64 for values in columns}
-    if not types:
-        return {}
-    return parse_numbers(replace(raw, frame=raw.frame.with_columns(columns)), types, is_data)
+        elif (kind.is_numeric() or kind == pl.String) and values.count():
+            types[name] = pl.Float64
+    return parse_numbers(replace(raw, frame=raw.frame.with_columns(texts)), types, is_data)
 
 
 def is_number(cells: pl.Series) -> pl.Series:

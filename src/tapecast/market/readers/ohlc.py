@@ -183,5 +183,5 @@ def _mean(values: Array) -> float:
 
 
 def _median(values: Array) -> float:
-    known = values[~np.isnan(values)]
-    return float(np.median(known)) if len(known) else np.nan
+    known = np.sort(values[~np.isnan(values)])  # for short columns, far quicker than np.median
+    return float(known[len(known) // 2] + known[(len(known) - 1) // 2]) / 2 if len(known) else np.nan

@@ -20,7 +20,7 @@ _ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 _SEPARATORS = ",\t;| "
 _SAMPLE_BYTES, _HEAD_BYTES, _HEAD_LINES = 50_000, 2_000_000, 60
 _TONGDAXIN = ["date", "time", "open", "high", "low", "close", "volume", "amount"]  # its footer names it
-_PLAIN_NUMBER = re.compile(r"(-?\d+(\.\d+)?([eE][+-]?\d+)?)?")
+_PLAIN_NUMBERS = re.compile(r"(?:(?:-?\d++(?:\.\d++)?(?:[eE][+-]?\d+)?)?,)*+")  # each before a comma
 
 
 def read_text(name: str, contents: Contents, hints: Hints) -> Raw:
@@ -87,7 +87,7 @@ def _as_utf8(name: str, data: Contents) -> Contents:
 def _split(line: str, separator: str) -> list[str]:
     line = line.strip(" ") if separator == " " else line
     try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+        return list(map(str.strip, next(csv.reader([line], delimiter=separator, skipinitialspace=True))))
     except csv.Error:
         return []
 
@@ -162,12 +162,10 @@ def _number_types(
         layout = named_layout(source, names, hints.columns)
     except InputError:  # which matters only if the table is read for its prices
         return {}
-    if layout.kind == "book" or has_close(names) or any("," in cell for row in rows for cell in row):
+    if layout.kind == "book" or has_close(names) or any("," in "".join(row) for row in rows):
         return layout.number_types
-    columns = zip(names, itertools.zip_longest(*rows, fillvalue=""), strict=False)
-    decimals = [
-        name for name, cells in columns if "." in "".join(cells) and all(map(_PLAIN_NUMBER.fullmatch, cells))
-    ]
+    columns = zip(names, map(",".join, itertools.zip_longest(*rows, fillvalue="")), strict=False)
+    decimals = [name for name, cells in columns if "." in cells and _PLAIN_NUMBERS.fullmatch(cells + ",")]
     return layout.number_types | {name: pl.Float64 for name in decimals if name not in layout.fields.values()}
 
 
