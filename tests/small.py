@@ -1,6 +1,10 @@
-"""Every model of the registry, at a size that trains in a moment."""
+"""Every model of the registry and a user's regressor, at a size that trains in a moment."""
 
-from tapecast.models.registry import MODELS, settings_class
+from sklearn.ensemble import ExtraTreesRegressor
+
+from tapecast.models.registry import MODELS, register, settings_class
+
+register("forest", ExtraTreesRegressor(8, max_depth=5, min_samples_leaf=20, max_features=0.5))
 
 EVERY_MODEL = [(name, kind) for name, model in MODELS.items() for kind in model.settings]
 LEARNING_MODELS = [(name, kind) for name, kind in EVERY_MODEL if name != "no-change"]

@@ -27,6 +27,7 @@ from tapecast.market import Market
 from tapecast.market.market import Array, last_true
 from tapecast.market.reading import as_market
 from tapecast.models.registry import DEFAULT_MODEL, find, resolve
+from tapecast.models.settings import WIDE_FROM
 from tapecast.pipeline import storage
 from tapecast.pipeline.fitting import FEWEST_STEPS, fit, fitted_featurizer
 from tapecast.pipeline.model import POOLED, FittedModel, ModelSpec
@@ -34,6 +35,7 @@ from tapecast.pipeline.predictor import Predictor, first_step_needed
 from tapecast.trading.orders import Plan, ranked
 
 _SETTLED_BARS = 60
+_BLENDED_SPANS = 20  # a blended horizon must fit this often into the training steps
 
 Symbols = str | Sequence[str] | None
 
@@ -81,7 +83,9 @@ class Forecaster:
 
     def check(self, market: Market) -> ModelSpec:
         """Refuse at once what `fit` would refuse, and return the model as it stands before any learning."""
-        model, settings = find(self.model)[0], resolve(self.model, market.kind, self.recipe, self.settings)
+        wide = market.kind == "bars" and bool(np.median(market.eligible.sum(1)) >= WIDE_FROM)
+        model = find(self.model)[0]
+        settings = resolve(self.model, market.kind, self.recipe, self.settings, wide=wide)
         model.estimator.check_device(self.device)
         check_entry(self.entry, market.kind)
         if not 0 < self.interval < 1:
@@ -123,6 +127,7 @@ class Forecaster:
             seed=int(self.seed),
             entry=self.entry,
             tradable_entry=_tradable_entry(market, seen, horizons[-1]) if tradable else None,
+            blended_horizons=tuple(steps for steps in shared.blend if steps * _BLENDED_SPANS <= len(market)),
             features=market.features if shared.features and model.reads_features else (),
             universe=market.members is not None,
         )
@@ -230,7 +235,7 @@ class Forecaster:
     def graph(self, data: Any, **reading: Any) -> Array | None:
         """Who reads whom, `[step, reader, source]` over the training symbols; None if no graph is learned."""
         estimator = self.fitted.estimators.get(POOLED)
-        if not (estimator and estimator.cross_sectional):
+        if not (estimator and estimator.learns_graph):
             return None
         market = self._accepted(data, **reading).select(self.fitted.spec.symbols)
         return estimator.graph(self.fitted.input_maker(market).run(market), np.arange(len(market)))

@@ -20,7 +20,6 @@ from tapecast.experiments.folds import Day, Fold, folds
 from tapecast.experiments.jobs import Job
 from tapecast.forecaster import Forecaster, Symbols, symbol_list
 from tapecast.labels import Horizon, forecastable, horizon_steps
-from tapecast.market.market import Market
 from tapecast.market.reading import as_market
 from tapecast.market.store import Source, StoredMarket, fingerprint, part_bounds
 from tapecast.models.registry import DEFAULT_MODEL, NO_FEATURES, share_out
@@ -81,7 +80,7 @@ def evaluate(
     )
     names = model_names(models)
     splits = folds(market, test_from, test_to, train_days, refit_every)
-    sample = market if isinstance(market, Market) else market.steps(splits[0].train, splits[0].test)
+    sample = market.steps(splits[0].train, splits[0].test)
     shared = {
         "horizon": horizon_steps(horizon, sample),
         "targets": symbol_list(targets),

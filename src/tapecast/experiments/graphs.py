@@ -20,12 +20,10 @@ _STEPS_AT_ONCE = 16
 def mean_graph(fitted: FittedModel, market: Source, fold: Fold) -> Graph | None:
     """Who reads whom, on average over the last training steps."""
     estimator = fitted.estimators.get(POOLED)
-    if not (estimator and estimator.cross_sectional):
+    if not (estimator and estimator.learns_graph):
         return None
     _, inputs = _inputs(fitted, market, fold, max(fold.test - _MEAN_STEPS, fold.train), fold.test)
     graph = estimator.graph(inputs, np.arange(len(inputs))[-_MEAN_STEPS:])
-    if graph is None:
-        return None
     return {"symbols": list(fitted.spec.symbols), "weights": _listed(graph.mean(0, dtype=np.float64))}
 
 
@@ -34,7 +32,7 @@ def attention(fitted: FittedModel, market: Source, fold: Fold) -> Attention | No
     estimator, symbols = fitted.estimators.get(POOLED), fitted.spec.symbols
     readers = np.flatnonzero(fitted.spec.is_target(symbols))
     if not (
-        estimator and estimator.cross_sectional and estimator.windowed and 0 < len(readers) <= _MOST_TARGETS
+        estimator and estimator.learns_graph and estimator.windowed and 0 < len(readers) <= _MOST_TARGETS
     ):
         return None
     stop = min(fold.stop, fold.test + _MOST_ATTENTION_STEPS)
@@ -42,8 +40,6 @@ def attention(fitted: FittedModel, market: Source, fold: Fold) -> Attention | No
     steps, batches = np.arange(len(seen))[fold.test - stop :], []
     for first in range(0, len(steps), _STEPS_AT_ONCE):
         graph = estimator.graph(inputs, steps[first : first + _STEPS_AT_ONCE])
-        if graph is None:
-            return None
         batches.append(graph[:, readers])
     weights = np.concatenate(batches, dtype=np.float64)
     rows = {symbols[reader]: _listed(weights[:, place]) for place, reader in enumerate(readers)}

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from tapecast.features import bars
-from tapecast.features.cross_section import mean_over_stocks
 from tapecast.features.inputs import BuiltInInputs, Inputs, InputSet, widened
 from tapecast.features.running import Running
 from tapecast.features.schema import Column, Schema
+from tapecast.features.wide_bars import calendar_inputs, relative_inputs
 from tapecast.market.market import BAR_FIELDS, Array, Market
 
 PEER_INPUTS = (
@@ -19,33 +19,46 @@ _CORRELATION_DECAY = np.float32(0.5 ** (1 / 60))
 
 
 class BarInputs(BuiltInInputs):
-    """`fields` is the bare bar, `own` all of a stock's inputs, and `market` adds the other stocks'."""
+    """`fields` is the bare bar, and `own` all of a stock's inputs.
+
+    `market` adds their distances from the mean over stocks, and the moves of correlated stocks. `wide` has
+    the inputs of `wide_bars` in place of those moves, which take time with the square of the stocks.
+    """
 
     def __init__(self, input_set: InputSet) -> None:
-        self.reads_others, self.running = input_set == "market", Running()
+        self.input_set, self.running = input_set, Running()
         self.covariance = np.zeros((0, 0), np.float32)
-        columns = own = bars.columns()[: len(BAR_FIELDS) if input_set == "fields" else None]
+        columns = own = bars.columns(bars.own_inputs)[: len(BAR_FIELDS) if input_set == "fields" else None]
         self.own_names = [column.name for column in own]
-        if self.reads_others:
-            columns += tuple(Column(f"relative_{column.name}", column.group) for column in own)
+        further = bars.columns(relative_inputs) if input_set == "wide" else ()
+        if input_set in ("market", "wide"):
+            columns += tuple(Column(f"relative_{column.name}", column.group) for column in own + further)
+        if input_set == "market":
             columns += tuple(Column(f"peers_{name}", "correlated stocks") for name in PEER_INPUTS)
+        if input_set == "wide":
+            columns += bars.columns(calendar_inputs)
         self.schema = Schema(columns, symmetric=input_set == "fields")
 
     def advance(self, market: Market) -> Inputs:
-        bar = bars.Bars(market.fields, market.present, market.suspect, self.running)
-        values, volatility = bar.values(len(self.own_names)), bar.volatility
-        if self.reads_others:
-            mean = mean_over_stocks(values, market.eligible)
-            relative = ((values - mean) * market.present[..., None]).astype(np.float32)
-            values = np.concatenate([values, relative, self._peers(relative, market)], axis=-1)
-        age = (bar.age * market.present).astype(np.int32)
+        bar = bars.Bars(market, self.running)
+        parts = [own := bar.values(bars.own_inputs, len(self.own_names))]  # each [input, step, symbol]
+        if self.input_set == "market":
+            parts += [relative := _relative(own, market), self._peers(relative, market)]
+        elif self.input_set == "wide":
+            further, calendar = (
+                bar.values(formulas, len(bars.columns(formulas)))
+                for formulas in (relative_inputs, calendar_inputs)
+            )
+            parts += [_relative(own, market), _relative(further, market), calendar]
+        values = np.ascontiguousarray(np.moveaxis(np.concatenate(parts), 0, -1))
+        volatility, age = bar.volatility, (bar.age * market.present).astype(np.int32)
         return Inputs(values, volatility, age, bar.returns, volatility, 0 * volatility, market.eligible)
 
     def _peers(self, relative: Array, market: Market) -> Array:
         """A mean over the symbols whose recent moves, net of the market's, resemble this one's."""
         self.covariance = widened(self.covariance, len(market.symbols), 0, 1)
-        moves = np.clip(relative[..., self.own_names.index("move")], -3, 3)
-        shared = relative[..., [self.own_names.index(name) for name in PEER_INPUTS]]
+        moves = np.clip(relative[self.own_names.index("move")], -3, 3)
+        shared = np.stack([relative[self.own_names.index(name)] for name in PEER_INPUTS], axis=-1)
         peers = np.zeros_like(shared)
         for step, move in enumerate(moves):
             self.covariance *= _CORRELATION_DECAY
@@ -57,7 +70,13 @@ class BarInputs(BuiltInInputs):
             weights[np.arange(len(sources)), np.searchsorted(readers, sources)] = 0
             np.square(np.square(np.maximum(weights, 0, out=weights), out=weights), out=weights)
             peers[step, readers] = 2 * weights.T @ shared[step, sources] / (weights.sum(0)[:, None] + 1e-4)
-        return peers
+        return np.moveaxis(peers, -1, 0)
+
+
+def _relative(values: Array, market: Market) -> Array:
+    total = (values * market.eligible).sum(2, keepdims=True, dtype=np.float64)
+    mean = total / market.eligible.sum(1, keepdims=True).clip(1)
+    return (values - mean.astype(np.float32)) * market.present
 
 
 class BarWindows(BarInputs):

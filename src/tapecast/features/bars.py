@@ -5,7 +5,7 @@ The constants bring each near a mean of 0 and a spread of 1.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import pairwise
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from tapecast.features.running import Running, rate_of
 from tapecast.features.schema import Column
-from tapecast.market.market import BAR_FIELDS, Array
+from tapecast.market.market import BAR_FIELDS, DAY_MS, Array, Clock, Market
 
 HALF_LIVES = (1.5, 4, 12, 40)  # bars
 RETURNS, GAPS, SHAPE = "recent returns", "overnight gaps", "shape of the bar"
@@ -24,11 +24,13 @@ _CLIP = 5.0
 class Bars:
     """A piece of a market in logarithms, and the running scales that inputs are measured in."""
 
-    def __init__(self, fields: Mapping[str, Array], present: Array, masked: Array, running: Running) -> None:
-        running.start(present)
-        self.running, self.present, self.age = running, present, running.count()
+    def __init__(self, market: Market, running: Running) -> None:
+        fields, masked = market.fields, market.suspect
+        running.start(market.present)
+        self.present, self.eligible, self.days = market.present, market.eligible, market.days
+        self.running, self.age = running, running.count()
         with np.errstate(all="ignore"):
-            self.open, self.high, self.low, self.close, self.volume, amount = (
+            self.open, self.high, self.low, self.close, self.volume, self.amount = (
                 np.log(np.where(fields[name] > 0, fields[name], np.nan), dtype=np.float64)
                 for name in BAR_FIELDS
             )
@@ -40,9 +42,9 @@ class Bars:
             # A first bar with no range says nothing, so a short history gets a floor.
             self.sigma = np.sqrt(running.mean(squared, 12, self.age) + (0.01 / self.age**2) ** 2) + 1e-5
         # Volume times the adjusted close stands in for turnover, but in other units, so the two never mix.
-        amounts = running.count(amount)
-        self.turnover = np.where(amounts > 0, amount, self.volume + self.close)
-        self.turnovers = running.count(self.turnover, restart=(amounts == 1) & ~np.isnan(amount))
+        amounts = running.count(self.amount)
+        self.turnover = np.where(amounts > 0, self.amount, self.volume + self.close)
+        self.turnovers = running.count(self.turnover, restart=(amounts == 1) & ~np.isnan(self.amount))
 
     @property
     def volatility(self) -> Array:
@@ -51,18 +53,21 @@ class Bars:
 
     @property
     def returns(self) -> Array:
-        return _clipped(40 * self.move).astype(np.float32)
+        return clipped(40 * self.move).astype(np.float32)
 
-    def values(self, count: int) -> Array:
-        """The first `count` inputs, `[step, symbol, input]`."""
+    def values(self, formulas: "Formulas", count: int) -> Array:
+        """The first `count` of these inputs, `[input, step, symbol]`."""
         values = np.empty((count, *self.present.shape), np.float32)
         with np.errstate(all="ignore"):
-            for column, (_, found) in zip(values, _inputs(self), strict=False):
-                column[:] = _clipped(found)
-        return np.ascontiguousarray(np.moveaxis(values * self.present, 0, -1))
+            for column, (_, found) in zip(values, formulas(self), strict=False):
+                column[:] = clipped(found)
+        return values * self.present
 
 
-def _inputs(bar: Bars) -> Iterator[tuple[Column, Array]]:
+Formulas = Callable[[Bars], Iterator[tuple[Column, Array]]]
+
+
+def own_inputs(bar: Bars) -> Iterator[tuple[Column, Array]]:
     running, sigma = bar.running, bar.sigma
     usual_turnover = {life: running.mean(bar.turnover, life, bar.turnovers) for life in HALF_LIVES}
 
@@ -75,7 +80,7 @@ def _inputs(bar: Bars) -> Iterator[tuple[Column, Array]]:
         Column("volume", ACTIVITY),
         3 * (bar.volume - running.mean(bar.volume, 4, running.count(bar.volume))),
     )
-    yield Column("turnover", ACTIVITY), (turnover := _clipped(2 * (bar.turnover - usual_turnover[12])))
+    yield Column("turnover", ACTIVITY), (turnover := clipped(2 * (bar.turnover - usual_turnover[12])))
 
     typical = (bar.high + bar.low + bar.open + bar.close) / 4
     top, bottom = np.maximum(bar.open, bar.close), np.minimum(bar.open, bar.close)
@@ -105,7 +110,7 @@ def _inputs(bar: Bars) -> Iterator[tuple[Column, Array]]:
         ("lower_shadow", SHAPE, lower_shadow),
         ("move_turnover", ACTIVITY, move * turnover),
     ):
-        series = _clipped(series)
+        series = clipped(series)
         for life in HALF_LIVES:
             yield Column(f"{name}_{life:g}", group), running.mean(series, life) * math.sqrt(2 / rate_of(life))
     for life, longer in pairwise(HALF_LIVES):
@@ -114,12 +119,14 @@ def _inputs(bar: Bars) -> Iterator[tuple[Column, Array]]:
 
 
 @cache
-def columns() -> tuple[Column, ...]:
-    nothing = np.zeros((0, 0), bool)
-    bars = Bars(dict.fromkeys(BAR_FIELDS, np.zeros((0, 0))), nothing, nothing, Running())
-    return tuple(column for column, _ in _inputs(bars))
+def columns(formulas: Formulas) -> tuple[Column, ...]:
+    """Found by working the formulas out on no bars at all."""
+    none, days = np.zeros((0, 0), bool), np.zeros(0, "datetime64[D]")
+    fields = dict.fromkeys(BAR_FIELDS, np.zeros((0, 0)))
+    market = Market("bars", Clock(DAY_MS, DAY_MS), (), days, days, np.zeros(0, bool), none, none, fields)
+    return tuple(column for column, _ in formulas(Bars(market, Running())))
 
 
-def _clipped(values: Array) -> Array:
+def clipped(values: Array) -> Array:
     """A field that the source lacks is NaN, and gives a neutral input."""
     return np.where(np.isnan(values), 0, values.clip(-_CLIP, _CLIP))

@@ -95,7 +95,7 @@ class Featurizer:
     def _fill(self, market: Market, layout: np.dtype[np.void]) -> Array:
         """One record per step, a piece at a time, so that the working arrays stay small."""
         table = np.zeros(len(market), layout)
-        for first, piece in market.pieces(25_000):
+        for first, piece in market.pieces(15_000):
             for name, part in zip(layout.names or (), self.advance(piece).arrays(), strict=True):
                 table[name][first : first + len(piece)] = part
         return table

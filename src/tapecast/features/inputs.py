@@ -8,7 +8,7 @@ import numpy as np
 from tapecast.features.schema import Schema
 from tapecast.market.market import Array, Market
 
-InputSet = Literal["market", "own", "fields", "levels", "windows"]
+InputSet = Literal["market", "wide", "own", "fields", "levels", "windows"]
 # What a model learns to output beside these inputs; `labels.transforms` has each.
 Target = Literal["volatilities", "return", "price"]
 

@@ -24,12 +24,12 @@ class Running:
 
     def start(self, present: Array) -> None:
         """Begin a piece."""
-        self._present, self._calls = present, 0
+        self._present, self._calls = np.array(present, order="C"), 0
 
     def recurrence(self, keep: Values, add: Values, floor: Values = -np.inf) -> Array:
         """`s = max(keep * s + add, floor)`, from 0. Where `add` is NaN, `s` stays."""
         arrays = [np.full(self._present.shape, values, np.float64) for values in (keep, add, floor)]
-        return _recur(np.array(self._present, order="C"), *arrays, self._state(self._take_turn()))
+        return _recur(self._present, *arrays, self._next())
 
     def previous(self, values: Array) -> Array:
         """The value on the symbol's step before; 0 on its first."""
@@ -42,18 +42,31 @@ class Running:
 
     def mean(self, values: Array, half_life: float, count: Array | None = None) -> Array:
         """Exponentially weighted. It starts from 0 or, given the `count` so far, as a plain mean."""
-        rate = rate_of(half_life) if count is None else np.maximum(rate_of(half_life), 1 / count)
-        return self.recurrence(1 - rate, rate * values)
+        count = np.full(self._present.shape, np.inf) if count is None else count
+        return _mean(
+            self._present, values.astype(np.float64, copy=False), count, rate_of(half_life), self._next()
+        )
 
-    def _take_turn(self) -> int:
+    def _next(self) -> Array:
         self._calls += 1
-        return self._calls - 1
+        return self._state(self._calls - 1)
 
     def _state(self, call: int) -> Array:
         if call == len(self._states):
             self._states.append(np.zeros(0))
         self._states[call] = widened(self._states[call], self._present.shape[1], 0)
         return self._states[call]
+
+
+@kernel
+def _mean(present: Array, values: Array, count: Array, rate: float, state: Array) -> Array:
+    results = np.empty(present.shape)
+    for t in range(present.shape[0]):
+        for n in range(present.shape[1]):
+            if present[t, n] and not np.isnan(values[t, n]):
+                state[n] += max(rate, 1 / count[t, n]) * (values[t, n] - state[n])
+            results[t, n] = state[n]
+    return results
 
 
 @kernel

@@ -1,12 +1,13 @@
 """What is forecast. Labels look ahead: they serve training and scores, and never reach the inputs."""
 
 from tapecast.labels.horizons import BOOK_HISTORY, Horizon, check_reach, forecastable, horizon_steps
-from tapecast.labels.returns import ENTRIES, ReturnLabel, check_entry
+from tapecast.labels.returns import ENTRIES, BlendedLabel, ReturnLabel, check_entry
 from tapecast.labels.tradable import tradable_entry
 
 __all__ = [
     "BOOK_HISTORY",
     "ENTRIES",
+    "BlendedLabel",
     "Horizon",
     "ReturnLabel",
     "check_entry",

@@ -36,6 +36,11 @@ class ReturnLabel:
         """The outcome of step `t` is known at step `t + reach`."""
         return ENTRIES[self.entry].delay + self.horizon
 
+    @property
+    def parts(self) -> tuple["ReturnLabel", ...]:
+        """The labels whose outcomes a model learns in this one's place, the main one first."""
+        return (self,)
+
     def outcomes(self, market: Market) -> Array:
         """Simple returns `[step, symbol]`; NaN if unknown, or across a break or a masked return."""
         entry, reach = ENTRIES[self.entry], self.reach
@@ -56,6 +61,25 @@ class ReturnLabel:
     def training_outcomes(self, market: Market) -> Array:
         """The outcomes that are fit to learn from: none from a one-sided book or outside the universe."""
         return np.where(market.two_sided & market.eligible, self.outcomes(market), np.nan)
+
+
+@dataclass(frozen=True)
+class BlendedLabel(ReturnLabel):
+    """For training alone: the return, with some of those over longer horizons.
+
+    A model then prefers effects that last, which are worth more than brief ones after costs.
+    """
+
+    longer: tuple[int, ...] = ()
+
+    @property
+    def reach(self) -> int:
+        return max(label.reach for label in self.parts)
+
+    @property
+    def parts(self) -> tuple[ReturnLabel, ...]:
+        horizons = [self.horizon, *(horizon for horizon in self.longer if horizon > self.horizon)]
+        return tuple(ReturnLabel(horizon, self.entry) for horizon in horizons)
 
 
 def check_entry(entry: str, kind: Kind) -> None:

@@ -10,6 +10,7 @@ from tapecast.market.market import Array
 
 LABEL_LIMIT = 5.0  # in volatilities; test outcomes are never clipped
 _HEAVIEST = 3.0
+_BLEND_WEIGHT = 0.25
 
 
 class Transform:
@@ -21,6 +22,10 @@ class Transform:
 
     def encode(self, returns: Array, inputs: Inputs, horizon: int) -> Array:
         return (returns - inputs.origin) / self.units(inputs, [horizon])[..., 0]
+
+    def blend(self, encoded: Array, later_returns: Sequence[Array]) -> Array:
+        """Only an order can take in other horizons, so an output that stands for an amount stays as it is."""
+        return encoded
 
     def decode(self, outputs: Array, inputs: Inputs, horizons: Sequence[int]) -> Array:
         return inputs.origin[..., None] + outputs * self.units(inputs, horizons)
@@ -57,6 +62,15 @@ class Ranks(Transform):
 
     def encode(self, returns: Array, inputs: Inputs, horizon: int) -> Array:
         return ranks_over_stocks(returns)
+
+    def blend(self, encoded: Array, later_returns: Sequence[Array]) -> Array:
+        """They enter as z-scores, since a portfolio earns the mean return and ranks follow the median."""
+        for returns in later_returns:
+            known = ~np.isnan(returns)
+            centred = np.where(known, returns - mean_over_stocks(returns, known), 0)
+            scores = centred / np.sqrt(mean_over_stocks(centred**2, known) + 1e-12)
+            encoded = encoded + _BLEND_WEIGHT * scores.clip(-3, 3)
+        return encoded
 
 
 TRANSFORMS: dict[Target, Transform] = {

@@ -112,9 +112,13 @@ class Estimator:
     def restore(self, state: dict[str, Any]) -> None:
         raise NotImplementedError
 
-    def graph(self, inputs: Inputs, steps: Array) -> Array | None:
-        """Who reads whom among the training symbols, `(steps, reader, source)`, if that is learned."""
-        return None
+    @property
+    def learns_graph(self) -> bool:
+        return False
+
+    def graph(self, inputs: Inputs, steps: Array) -> Array:
+        """Who reads whom among the training symbols, `(steps, reader, source)`, if it learns that."""
+        raise NotImplementedError
 
     def onnx(self) -> tuple[Any, dict[str, Any]]:
         """The ensemble as an ONNX graph, and what a caller needs to know of its inputs."""

@@ -125,12 +125,19 @@ def settings_class(name: str, kind: Kind) -> type[Settings]:
     return model.settings[kind]
 
 
-def resolve(name: str, kind: Kind, recipe: str, changes: Mapping[str, Any]) -> Settings:
+def resolve(
+    name: str, kind: Kind, recipe: str, changes: Mapping[str, Any], *, wide: bool = False
+) -> Settings:
     """The defaults, then the recipe, the user's changes and the variant, each over the one before."""
     if recipe not in ("default", "paper"):
         raise InputError(f"There is no recipe {recipe!r}. Choose default or paper.")
     (model, variant), schema = find(name), settings_class(name, kind)
-    values = {**(model.paper if recipe == "paper" else {}), **changes, **variant}
+    values = {
+        **(schema.wide if wide else {}),
+        **(model.paper if recipe == "paper" else {}),
+        **changes,
+        **variant,
+    }
     for key, value in values.items():
         if key in schema.model_fields:
             if isinstance(value, str) and value.lower() == "none":
@@ -152,6 +159,8 @@ def resolve(name: str, kind: Kind, recipe: str, changes: Mapping[str, Any]) -> S
         raise InputError(
             f"{model.name} cannot take inputs=windows, which is for networks on windows of bars."
         )
+    if settings.shared.inputs == "wide" and kind != "bars":
+        raise InputError("inputs=wide is for bars.")
     return settings
 
 

@@ -23,6 +23,7 @@ Share = Annotated[float, Field(gt=0, le=0.5)]
 Rate = Annotated[float, Field(gt=0)]
 Penalty = Annotated[float, Field(ge=0)]
 Horizons = Annotated[tuple[Count, ...], BeforeValidator(_listed), Field(max_length=16)]
+WIDE_FROM = 50  # stocks on a typical training day
 Loss = Literal["mse", "mae", "rmse", "huber"]
 SearchSpace = Mapping[str, tuple[float, float] | list[Any]]  # each setting's `(low, high)`, or its choices
 
@@ -30,6 +31,7 @@ SearchSpace = Mapping[str, tuple[float, float] | list[Any]]  # each setting's `(
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
     search_space: ClassVar[SearchSpace] = {}  # what `tune` varies
+    wide: ClassVar[Mapping[str, Any]] = {}  # the defaults on bars of `WIDE_FROM` stocks or more
 
     @property
     def shared(self) -> "FitSettings":
@@ -40,8 +42,10 @@ class Settings(BaseModel):
 class FitSettings(Settings):
     """What every model that learns has."""
 
+    wide: ClassVar[Mapping[str, Any]] = {"inputs": "wide", "blend": (5, 20)}
+
     inputs: InputSet = "market"
-    """market: own and others' features; own; fields: the bare book or bar; levels, windows: that, scaled."""
+    """market: own and others' features; wide: more; own; fields: the bare book or bar; levels, windows."""
     features: bool = True
     """Read your own columns, from --features and --join."""
     pooling: Literal["all", "targets", "each"] = "all"
@@ -58,6 +62,8 @@ class FitSettings(Settings):
     """Books: learn a long horizon from its first fifth plus a linear forecast of the rest."""
     rank: bool = True
     """Bars: with 20 stocks or more, learn each step's ranks rather than its returns."""
+    blend: Horizons = ()
+    """Bars, with ranks: longer horizons, in steps, whose returns enter a label that can be traded."""
     tradable: bool = True
     """Bars with entry=close: also forecast the return from the first price that can be traded."""
     calibrate: bool = True
@@ -142,6 +148,8 @@ class NetworkSettings(FitSettings):
 
 class BarNetworkSettings(NetworkSettings):
     """The defaults of the published networks for bars."""
+
+    wide: ClassVar[Mapping[str, Any]] = {}
 
     inputs: InputSet = "fields"
     window: Window = 20

@@ -130,7 +130,7 @@ def fit_member(
     outputs, inputs = held_out.held_out_outputs(estimator, member, split), training.inputs
     horizons = [label.horizon for label in spec.labels]
     forecasts = training.transform.decode(outputs, inputs.steps(block.start, block.stop), horizons)
-    longest = split.held_out_labels[..., task.labels.index(spec.longest)]
+    longest = split.held_out_labels[..., task.asked[len(spec.horizons) - 1]]
     usable = training.scored[block] & ~np.isnan(outputs[..., 0] + longest)
     steps, symbols = np.nonzero(usable)
     importance = held_out.importance(estimator, member, split) if explain else {}
@@ -154,7 +154,8 @@ def _fit_members(
 ) -> list[MemberFit]:
     spec, settings = training.spec, training.spec.settings.shared
     # A block must outlast the labels' reach to hold an outcome.
-    least = min(2.5 * max(label.reach for label in spec.labels) / training.scored.any(1).sum(), 0.45)
+    reach = max(estimator.task.labels[place].reach for place in estimator.task.asked)
+    least = min(2.5 * reach / training.scored.any(1).sum(), 0.45)
     blocks = held_out_blocks(market, training.scored, settings.members, max(settings.validation, least))
 
     def fit_one(number: int) -> MemberFit:
@@ -168,8 +169,8 @@ def _encoded(spec: ModelSpec, market: Market, inputs: Inputs, transform: Transfo
     encoded = np.empty((*market.present.shape, len(spec.learned_labels)), np.float32)
     usable = group & (inputs.age >= (_WARM_UP if market.kind == "book" else 1))
     for column, label in enumerate(spec.learned_labels):
-        returns = np.where(usable, label.training_outcomes(market), np.nan)
-        encoded[..., column] = transform.encode(returns, inputs, label.horizon)
+        returns, *later = (np.where(usable, part.training_outcomes(market), np.nan) for part in label.parts)
+        encoded[..., column] = transform.blend(transform.encode(returns, inputs, label.horizon), later)
     return encoded
 
 

@@ -15,7 +15,7 @@ from tapecast.features.inputs import Inputs
 from tapecast.features.levels import Scaler
 from tapecast.features.schema import Schema
 from tapecast.features.user_columns import Encoding
-from tapecast.labels import BOOK_HISTORY, ReturnLabel
+from tapecast.labels import BOOK_HISTORY, BlendedLabel, ReturnLabel
 from tapecast.labels.transforms import TRANSFORMS, Ranks, Transform
 from tapecast.market.durations import format_duration
 from tapecast.market.market import Array, Clock, Kind, Market
@@ -51,6 +51,7 @@ class ModelSpec(BaseModel):
     seed: int
     entry: str = "close"
     tradable_entry: str | None = None  # of a second forecast, where `entry` is a price that is already past
+    blended_horizons: tuple[int, ...] = ()
     features: tuple[str, ...] = ()  # the user's own columns
     universe: bool = False  # it was trained within one
     sized: bool = True  # False: it was trained on quotes without sizes
@@ -62,7 +63,13 @@ class ModelSpec(BaseModel):
 
     @property
     def learned_labels(self) -> tuple[ReturnLabel, ...]:
-        return self._labels(self.learned_horizons)
+        """The close's own return is never blended, since nobody trades on it."""
+        return tuple(
+            BlendedLabel(label.horizon, label.entry, self.blended_horizons)
+            if label.entry != "close"
+            else label
+            for label in self._labels(self.learned_horizons)
+        )
 
     @property
     def longest(self) -> ReturnLabel:
@@ -81,7 +88,7 @@ class ModelSpec(BaseModel):
 
     @property
     def reads_others(self) -> bool:
-        return self.settings.shared.inputs == "market" or self.model.estimator.cross_sectional
+        return self.settings.shared.inputs in ("market", "wide") or self.model.estimator.cross_sectional
 
     def is_target(self, symbols: Sequence[str]) -> Array:
         if self.targets is None:
@@ -131,10 +138,8 @@ class ModelSpec(BaseModel):
 
     def estimator(self, schema: Schema, device: str) -> Estimator:
         """One with no members yet."""
-        learned = self.learned_labels
-        task = Task(
-            self.name, self.kind, schema, self.symbols, learned, tuple(map(learned.index, self.labels))
-        )
+        asked = tuple(map(self._labels(self.learned_horizons).index, self.labels))
+        task = Task(self.name, self.kind, schema, self.symbols, self.learned_labels, asked)
         return self.model.estimator(task, self.settings, self.model.prototype, device)
 
     def _labels(self, horizons: tuple[int, ...]) -> tuple[ReturnLabel, ...]:

@@ -87,6 +87,12 @@ class NetworkEstimator(Estimator):
         return Fit(network, curve)
 
     @cached_property
+    def specimen(self) -> nn.Module:
+        """An untrained network, to ask what it can do."""
+        with torch.random.fork_rng(devices=[]):
+            return self.prototype(self.settings, self.shape)
+
+    @cached_property
     def ensemble(self) -> Ensemble:
         return self.ensemble_of(self.members).eval()
 

@@ -1,7 +1,7 @@
 """Networks on a window of all stocks.
 
 They take inputs `(batch, stocks, steps, inputs)`, returns `(batch, stocks, steps)`, present `(batch, stocks)`
-and ids `(stocks,)`, and give `(batch, stocks, outputs)`. One with a method `graph` shows who reads whom.
+and ids `(stocks,)`, and give `(batch, stocks, outputs)`. One that `has_graph` has a method `graph`.
 """
 
 from collections.abc import Sequence
@@ -43,15 +43,17 @@ class PanelEstimator(WindowEstimator):
         present = np.ones((count, stocks), np.float32)
         return noise(count, stocks, window, self.shape.inputs), noise(count, stocks, window), present, ids
 
-    def graph(self, inputs: Inputs, steps: Array) -> Array | None:
-        if not hasattr(self.members[0], "graph"):
-            return None
+    @property
+    def learns_graph(self) -> bool:
+        return bool(getattr(self.specimen, "has_graph", False))
+
+    def graph(self, inputs: Inputs, steps: Array) -> Array:
         ids = np.arange(len(self.task.symbols))
         x, *others = self.tensors(*panel_windows(inputs, steps, self.settings.window), ids)
         with torch.inference_mode():
             x = window_scaling(self.task.schema).to(self.device)(x)
             graphs = [member.graph(x, *others) for member in self.members]
-        return None if graphs[0] is None else torch.stack(graphs).mean(0).cpu().numpy()
+        return torch.stack(graphs).mean(0).cpu().numpy()
 
     def _outputs(self, engine: Engine, inputs: Inputs, symbols: Sequence[str], wanted: Array) -> Array:
         outputs = np.full((*wanted.shape, self.shape.outputs), np.nan, np.float32)

@@ -2,7 +2,8 @@
 
 They take inputs `(batch, stocks, steps, inputs)`, present `(batch, stocks, steps)`, ids `(stocks,)` and a
 state `(batch, stocks, network.state_size)`, and give `(batch, stocks, steps, outputs)` and the next state.
-One with a method `affinity` shows who reads whom.
+A network may declare that it is `stateless`, or `anonymous`: that it ignores the ids. One that is not
+anonymous has a method `affinity`, which shows who reads whom.
 """
 
 from collections.abc import Sequence
@@ -42,10 +43,15 @@ class SequenceEstimator(NetworkEstimator):
         steps = steps[labelled[steps].any(1) & goes_on[steps[:, 1:]].all(1)]
 
         def gather(at: Array) -> tuple[Array, ...]:
+            rows, stocks = steps[at][:, None], ids[None]  # (chunks, 1, length), (chunks, stocks)
+            if self._declares("anonymous"):  # absent stocks can then be left out, chunk by chunk
+                there = inputs.present[steps[at]].any(1)
+                stocks = np.argsort(~there, axis=1, kind="stable")[:, : there.sum(1).max()]
             x, present, *known = (
-                stocks_first(array[steps[at]]) for array in (inputs.values, inputs.present, labels, weights)
+                array[rows, stocks[..., None]].astype(np.float32, copy=False)
+                for array in (inputs.values, inputs.present, labels, weights)
             )
-            return x, present, ids, *known
+            return x, present, ids[: x.shape[1]], *known
 
         per_batch = min(self.settings.batch, _ROWS_PER_BATCH // (len(ids) * length))
         return self.batches(len(steps), per_batch, gather)
@@ -54,21 +60,27 @@ class SequenceEstimator(NetworkEstimator):
         return SequenceEnsemble(members, self.mirror)
 
     def session_on(self, engine: Engine, ensemble: Ensemble) -> InferenceSession:
-        return SequenceSession(self.task, engine, cast(SequenceEnsemble, ensemble).state_shape(1, 0))
+        session = StatelessSession if self._declares("stateless") else SequenceSession
+        return session(self.task, engine, cast(SequenceEnsemble, ensemble).state_shape(1, 0))
 
     def example_arguments(self, stocks: int, count: int) -> tuple[Array, ...]:
         ids = np.arange(stocks, dtype=np.int64) % (self.shape.stocks + 1)
         state = noise(*cast(SequenceEnsemble, self.ensemble).state_shape(1, stocks))
         return noise(1, stocks, count, self.shape.inputs), np.ones((1, stocks, count), np.float32), ids, state
 
-    def graph(self, inputs: Inputs, steps: Array) -> Array | None:
-        if not hasattr(self.members[0], "affinity"):
-            return None
+    @property
+    def learns_graph(self) -> bool:
+        return not self._declares("anonymous")
+
+    def graph(self, inputs: Inputs, steps: Array) -> Array:
         ids = torch.arange(len(self.task.symbols), device=self.device)
         with torch.inference_mode():
             affinities = torch.stack([member.affinity(ids) for member in self.members])
             graph = (affinities / (affinities.sum(2, keepdim=True) + 1e-6)).mean(0).cpu().numpy()
         return np.broadcast_to(graph, (len(steps), *graph.shape))
+
+    def _declares(self, quality: str) -> bool:
+        return bool(getattr(self.specimen, quality, False))
 
 
 class SequenceSession:
@@ -79,9 +91,7 @@ class SequenceSession:
         self.state, self.ids = np.zeros(state_shape, np.float32), np.zeros(0, np.int64)
 
     def advance(self, inputs: Inputs, symbols: Sequence[str], wanted: Array) -> Array:
-        if len(symbols) > len(self.ids):
-            self.ids = stock_ids(symbols, self.task.symbols)
-            self.state = widened(self.state, len(symbols), 2)
+        self._admit(symbols)
         fresh = inputs.age == 1
         if len(inputs) == 1:
             return self._run(inputs.values, inputs.present, fresh[0])
@@ -92,6 +102,11 @@ class SequenceSession:
             [self._run(inputs.values[first:stop], present[first:stop], fresh[first]) for first, stop in parts]
         )
 
+    def _admit(self, symbols: Sequence[str]) -> None:
+        if len(symbols) > len(self.ids):
+            self.ids = stock_ids(symbols, self.task.symbols)
+            self.state = widened(self.state, len(symbols), 2)
+
     def _run(self, values: Array, present: Array, fresh: Array) -> Array:
         """Steps of which only the first can be a stock's first."""
         if np.count_nonzero(fresh):
@@ -100,3 +115,20 @@ class SequenceSession:
             stocks_first(values[None]), stocks_first(present[None]), self.ids, self.state
         )
         return outputs[0].swapaxes(0, 1).take(self.task.asked, axis=-1)
+
+
+class StatelessSession(SequenceSession):
+    """Skips the steps and stocks that no wanted row depends on."""
+
+    def advance(self, inputs: Inputs, symbols: Sequence[str], wanted: Array) -> Array:
+        self._admit(symbols)
+        outputs = np.full((*wanted.shape, len(self.task.asked)), np.nan, np.float32)
+        steps, size = np.flatnonzero(wanted.any(1)), max(1, _ROWS_AT_ONCE // len(symbols))
+        for first in range(0, len(steps), size):
+            part = steps[first : first + size]
+            stocks = np.flatnonzero(inputs.present[part].any(0))
+            cells = np.ix_(part, stocks)
+            x, present = (stocks_first(array[cells][None]) for array in (inputs.values, inputs.present))
+            found = self.engine(x, present, self.ids[stocks], self.state[:, :, stocks])[0]
+            outputs[cells] = found[0].swapaxes(0, 1).take(self.task.asked, axis=-1)
+        return outputs

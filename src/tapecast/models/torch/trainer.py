@@ -106,8 +106,9 @@ def train(
             update_bn(again, _AsTrained(network, lambda at: forward(*training.gather(at)[0])))
         network.eval()
         with torch.no_grad():
-            results = [
-                (forward(*arguments), *rest) for arguments, *rest in map(held_out.gather, check_batches)
+            results = [  # as rows, since batches may differ in their number of stocks
+                (forward(*arguments).flatten(0, -2), labels.flatten(0, -2), weights.flatten())
+                for arguments, labels, weights in map(held_out.gather, check_batches)
             ]
             outputs, labels, weights = (torch.cat(parts) for parts in zip(*results, strict=True))
             checked_loss = _finite(

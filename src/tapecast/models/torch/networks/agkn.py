@@ -90,7 +90,7 @@ class AGKN(nn.Module):
         super().__init__()
         self.stock_axis = StockAxis(settings, shape) if settings.stock_axis else None
         self.time_axis = AttentiveBiLSTM(shape.inputs, settings.width) if settings.time_axis else None
-        self.heads = settings.heads
+        self.heads, self.has_graph = settings.heads, settings.stock_axis
         joined = 2 * settings.width * (settings.stock_axis + settings.time_axis)
         self.attention = nn.Linear(joined, 3 * joined * settings.heads)
         self.dense = nn.Sequential(nn.Linear(joined, joined), nn.ReLU(), nn.Linear(joined, shape.outputs))

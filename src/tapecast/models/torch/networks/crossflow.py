@@ -1,21 +1,26 @@
 """crossflow: one recurrent encoder for all stocks, forecasting at every step, joined by a learned graph."""
 
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
+
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
 from tapecast.models.base import Model
-from tapecast.models.settings import Count, Members, NetworkSettings, Penalty, Rate, Share, Width, Window
+from tapecast.models.settings import Count, Members, NetworkSettings, Penalty, Rate, Share, Width
 from tapecast.models.torch.sequence import SequenceEstimator
 from tapecast.models.torch.shape import Shape
 
 _LOGIT_LIMIT = 6.0
+Chunk = Annotated[int, Field(ge=1, le=2048)]
 
 
 class CrossflowSettings(NetworkSettings):
     members: Members = 4
     validation: Share = 0.1
-    window: Window = 32
+    window: Chunk = 32
     """Steps in a training chunk. In use, the state runs on until a break."""
     batch: Count = 16
     """Chunks of the whole market per optimiser step; fewer when the stocks are many."""
@@ -38,15 +43,31 @@ class CrossflowSettings(NetworkSettings):
     """Use the LSTM."""
     gated: bool = False
     """Gate the first layer, so that inputs multiply, and let it bypass the LSTM. Otherwise it is a tanh."""
+    deep: bool = False
+    """Add a second gated layer before stocks read each other."""
 
 
 class CrossflowBarSettings(CrossflowSettings):
+    # Among many stocks, lagged inputs do better than the LSTM, and their mean as well as a learned graph.
+    wide: ClassVar[Mapping[str, Any]] = {
+        **CrossflowSettings.wide,
+        "graph": False,
+        "recurrent": False,
+        "deep": True,
+        "window": 1,
+        "batch": 8,
+        "members": 5,
+        "validation": 0.1,
+        "epochs": 5,
+        "steps": 3000,
+    }
+
     members: Members = 6
     validation: Share = 0.15
     # A few months of daily bars judge a checkpoint worse than the short schedule does.
     keep_best: bool = False
     patience: Count | None = None
-    window: Window = 4
+    window: Chunk = 4
     batch: Count = 4
     epochs: Rate | None = 2
     gated: bool = True
@@ -69,6 +90,8 @@ class Crossflow(nn.Module):
         self.lstm = nn.LSTM(width, width, batch_first=True)
         self.hidden = nn.Linear(2 * width, width)
         self.output = nn.Linear(3 * width, shape.outputs)
+        self.second = nn.Linear(width, 2 * width) if settings.deep else None
+        self.stateless, self.anonymous = not settings.recurrent, not (settings.graph or settings.identity)
 
     def affinity(self, ids: Tensor) -> Tensor:
         """How much each stock reads each other one, `(reader, source)`, before rows are normalised."""
@@ -79,22 +102,27 @@ class Crossflow(nn.Module):
         )
 
     def forward(self, x: Tensor, present: Tensor, ids: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        affinity = self.affinity(ids)
-        total = (affinity @ present + 1e-6)[..., None]  # (batch, stocks, steps, 1)
+        affinity = self.affinity(ids) if self.settings.graph else None
+
+        def sum_over_others(values: Tensor) -> Tensor:
+            values = values * present[..., None]  # (batch, stocks, steps, channels)
+            if affinity is None:  # all alike, in time that is linear in the stocks
+                return (values.sum(1, keepdim=True) - values) * float(self.settings.others)
+            return (affinity @ values.flatten(2)).view_as(values)
+
+        total = sum_over_others(torch.ones_like(present)[..., None]) + 1e-6
 
         def read_others(values: Tensor) -> Tensor:
-            return (affinity @ (values * present[..., None]).flatten(2)).view_as(values) / total
+            return sum_over_others(values) / total
 
         if self.signed:
             x = torch.cat([x, 2 * read_others(x[..., : self.signed])], dim=-1)
         embedded = self.embed(x)
         if self.settings.identity:
             embedded = embedded + self.identity[ids][:, None]
-        if self.settings.gated:
-            value, gate = embedded.chunk(2, dim=-1)
-            own = value * functional.silu(gate)
-        else:
-            own = embedded.tanh()  # (batch, stocks, steps, width)
+        own = _gated(embedded) if self.settings.gated else embedded.tanh()  # (batch, stocks, steps, width)
+        if self.second is not None:
+            own = own + _gated(self.second(own))
         if self.settings.recurrent:
             hidden, cell = state.flatten(0, 1)[None].chunk(2, dim=-1)
             memory, carried = self.lstm(own.flatten(0, 1), (hidden.contiguous(), cell.contiguous()))
@@ -102,6 +130,11 @@ class Crossflow(nn.Module):
             state = torch.cat(carried, dim=-1).view_as(state)
         joined = torch.cat([own, read_others(own)], dim=-1)
         return self.output(torch.cat([joined, functional.silu(self.hidden(joined))], dim=-1)), state
+
+
+def _gated(x: Tensor) -> Tensor:
+    value, gate = x.chunk(2, dim=-1)
+    return value * functional.silu(gate)
 
 
 MODEL = Model(

@@ -1,0 +1,90 @@
+"""A user's scikit-learn regressor, and the parameters of LightGBM. The registry-wide tests have one too."""
+
+import numpy as np
+import pytest
+from polars.testing import assert_frame_equal
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import Ridge
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
+from tapecast import Forecaster, InputError, evaluate, register, simulate_bars
+from tapecast.models.registry import MODELS, share_out
+
+MARKET = simulate_bars(stocks=3, days=300, signal=0.3).market
+
+
+@pytest.fixture(autouse=True)
+def _unregister():
+    yield
+    MODELS.pop("mine", None)
+
+
+def halved(values):
+    return values / 2
+
+
+def test_scikit_learns_ridge_gives_our_ridges_forecasts():
+    settings = {"members": 1, "validation": 0.2, "tradable": False}
+    ours = Forecaster("ridge", settings=settings).fit(MARKET)
+    rows = 4 * (299 - 60)  # of four symbols, before the held-out fifth
+    register("mine", Ridge(fit_intercept=False))
+    theirs = Forecaster("mine", settings=settings | {"alpha": 0.05 * (rows - 4)}).fit(MARKET)
+    np.testing.assert_allclose(
+        theirs.predict(MARKET)["forecast"], ours.predict(MARKET)["forecast"], rtol=0.01
+    )
+
+
+@pytest.mark.parametrize(
+    "regressor",
+    [
+        make_pipeline(StandardScaler(), KNeighborsRegressor(20)),  # takes no weights
+        make_pipeline(FunctionTransformer(halved), Ridge()),
+        HistGradientBoostingRegressor(max_iter=3),
+    ],
+    ids=["neighbours", "own function", "boosting"],
+)
+def test_a_regressor_is_saved_without_pickle(regressor, tmp_path):
+    register("mine", regressor)
+    model = Forecaster("mine", settings={"members": 1}).fit(MARKET)
+    model.save(tmp_path / "model")
+    assert {file.suffix for file in (tmp_path / "model").iterdir()} == {".json", ".safetensors", ".zip"}
+    assert_frame_equal(Forecaster.load(tmp_path / "model").predict(MARKET), model.predict(MARKET))
+
+
+def test_an_unregistered_model_loads_unless_it_holds_other_code(tmp_path):
+    for name, first in (("plain", StandardScaler()), ("code", FunctionTransformer(halved))):
+        register("mine", make_pipeline(first, Ridge()))
+        Forecaster("mine").fit(MARKET).save(tmp_path / name)
+    del MODELS["mine"]
+    assert len(Forecaster.load(tmp_path / "plain").predict(MARKET)) == 4
+    with pytest.raises(InputError, match="halved"):
+        Forecaster.load(tmp_path / "code")
+
+
+def test_a_regressor_with_no_randomness_runs_once():
+    register("mine", KNeighborsRegressor(50))
+    run = evaluate(MARKET, "mine", seeds=2, settings={"members": 1})
+    assert run.forecasts["model"].unique().sort().to_list() == ["mine", "no-change"]
+
+
+@pytest.mark.parametrize("thing", [Ridge, StandardScaler(), "ridge"])
+def test_what_is_no_regressor_is_refused(thing):
+    with pytest.raises(InputError, match="Register a regressor"):
+        register("mine", thing)
+
+
+def test_lightgbm_takes_its_own_parameters_under_any_of_their_names(tmp_path):
+    settings = {"members": 1, "n_estimators": "3", "max_depth": 1, "colsample_bytree": 0.9}
+    Forecaster("lightgbm", settings=settings).fit(MARKET).save(tmp_path / "model")
+    trees = Forecaster.load(tmp_path / "model").fitted.estimators[""].members[0][0].dump_model()["tree_info"]
+    assert {tree["num_leaves"] for tree in trees} == {2}
+    assert len(trees) <= 3
+    with pytest.raises(InputError, match="no setting 'max_dept'"):
+        Forecaster("lightgbm", settings={"max_dept": 1}).fit(MARKET)
+
+
+def test_a_setting_of_ours_does_not_reach_lightgbm_as_its_alias():
+    shares = share_out(["lightgbm", "crossflow"], "bars", {"loss": "mae", "max_depth": 2})
+    assert shares == {"lightgbm": {"max_depth": 2}, "crossflow": {"loss": "mae"}}
