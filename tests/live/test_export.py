@@ -39,7 +39,9 @@ def assert_matches_pytorch(file, estimator):
 
 
 # An export takes seconds, so each network has one. Only agkn's recipe changes its graph.
-@pytest.mark.parametrize("name", [name for name, model in MODELS.items() if model.prototype])
+@pytest.mark.parametrize(
+    "name", [name for name, model in MODELS.items() if hasattr(model.estimator, "layout")]
+)
 def test_every_network_matches_pytorch_at_any_size(name, tmp_path):
     recipe = ["paper"] if name == "agkn" else []
     fitted = fitted_model(name, next(iter(MODELS[name].settings)), *recipe).fitted

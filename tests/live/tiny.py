@@ -51,6 +51,6 @@ def assert_same_forecasts(streamed, expected):
     assert streamed.select("model", *KEY).rows() == expected.select("model", *KEY).rows()
     # A barely trained network's forecasts can be so small that any would be within 1e-6.
     tolerance = np.clip(expected["forecast"].std() / 20, 1e-12, 1e-6)
-    for column in ("forecast", "lower", "upper"):
+    for column in {"forecast", "lower", "upper", "tradable"} & set(expected.columns):
         np.testing.assert_allclose(streamed[column], expected[column], rtol=0, atol=tolerance)
     np.testing.assert_allclose(streamed["price"], expected["price"], rtol=1e-6)
