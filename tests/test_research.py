@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 
 from tapecast import Forecaster, read, simulate_bars, simulate_books
 from tapecast.labels import ENTRIES
+from tapecast.models.registry import MODELS
 from tests.live.tiny import assert_same_forecasts, replay
 from tests.small import LEARNING_MODELS, small
 
@@ -57,7 +58,8 @@ def research(kind):
 def test_forecasts_see_no_future_and_no_outsider_and_are_saved_and_streamed(name, kind, entry, tmp_path):
     rows, factors, universe, split, cut = research(kind)
     outsider, leaver = rows["symbol"].unique().sort()[:2]
-    settings = small(name, "book" if kind == "book" else "bars", calibrate=False)
+    reads = MODELS[name].reads_features
+    settings = small(name, "book" if kind == "book" else "bars", calibrate=False, features=reads)
 
     def fitted(rows, factors):
         market = read(rows, join=factors, universe=universe)
@@ -70,7 +72,7 @@ def test_forecasts_see_no_future_and_no_outsider_and_are_saved_and_streamed(name
 
     model = fitted(rows, factors)
     whole = forecasts(model, rows, factors)
-    assert model.fitted.spec.features == (() if name in ("deeplob", "mhf") else ("value", "sector"))
+    assert model.fitted.spec.features == ("value", "sector") * reads
     assert (model.fitted.spec.settings.inputs == "wide") == (kind == "wide")
     assert whole["forecast"].std() > 0
     assert not {outsider, leaver} & set(whole["symbol"])

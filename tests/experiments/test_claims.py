@@ -13,7 +13,7 @@ from tapecast.errors import InputError
 from tapecast.evaluation.papers import AGKN, PAPERS, Claim
 from tapecast.evaluation.run import Run
 from tapecast.evaluation.scoring.scores import compute_metrics
-from tapecast.experiments.claims import findings, still_falling
+from tapecast.experiments.claims import judged_study, still_falling
 from tapecast.experiments.evaluate import evaluate
 from tapecast.market.simulator import simulate_bars
 from tapecast.models.registry import resolve
@@ -55,7 +55,7 @@ def judged(baseline, skills, falling=(), failed=(), seed=0, steps=None, paper=PA
         }
         for name in skills
     ]
-    study = findings(paper, Run(forecasts, baseline.quotes, metrics, baseline.settings, {"fits": fits}))
+    study = judged_study(paper, Run(forecasts, baseline.quotes, metrics, baseline.settings, {"fits": fits}))
     return study["rows"], [claim["finding"] for claim in study["claims"]]
 
 

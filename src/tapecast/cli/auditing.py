@@ -9,6 +9,7 @@ import typer
 from tapecast import progress
 from tapecast.cli import options
 from tapecast.cli.groups import Without
+from tapecast.names import name_list
 
 
 def audit(
@@ -29,7 +30,7 @@ def audit(
     from tapecast.models.registry import share_out
 
     how, chosen = reading.keywords(), training.keywords()
-    names = [name.lower() for name in options.symbols(model) or ["crossflow"]]
+    names = [name.lower() for name in name_list(model) or ["crossflow"]]
     settings = share_out(names, read(data, **how).kind, chosen.pop("settings"))
     with progress.shown():
         results = {

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.text import Text
 
-from tapecast.cli.groups import OptionGroup, Parsed
-from tapecast.cli.options import Output, symbols
+from tapecast.cli.groups import OptionGroup
+from tapecast.cli.options import Output
 from tapecast.cli.scores import print_table
 from tapecast.errors import InputError
 from tapecast.outputs import check_file, new_file
@@ -78,7 +78,6 @@ class Conditions(OptionGroup):
     neutral: Annotated[
         list[str] | None,
         _portfolio("--neutral", "A,B", "Take these columns, such as size, out of the forecasts."),
-        Parsed(symbols),
     ] = None
     groups: Annotated[
         str | None, _portfolio("--groups", "COLUMN", "Compare stocks within these groups, such as sectors.")
@@ -142,7 +141,6 @@ def backtest(
     from tapecast.evaluation import backtest as trading
     from tapecast.evaluation.records import horizon_label
     from tapecast.evaluation.run import Run
-    from tapecast.market.durations import parse_horizon
     from tapecast.market.tables import write_table
 
     for option, file, suffixes in (
@@ -156,8 +154,8 @@ def backtest(
     loaded = Run.load(run)
     result = trading.backtest(
         loaded,
-        models=symbols(model),
-        horizon=parse_horizon(horizon, loaded.settings["step_ms"]) if horizon else None,
+        models=model,
+        horizon=horizon,
         capital=capital,
         **ranking.keywords(),
         **costs.keywords(),

@@ -10,6 +10,7 @@ from tapecast import progress
 from tapecast.cli import options
 from tapecast.cli.reading import read_market
 from tapecast.errors import InputError
+from tapecast.names import name_list
 from tapecast.outputs import check_file, new_file
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ def decompose(
         raise InputError(f"There is no --method {method!r}. Choose from {', '.join(methods)}.")
     check_file(out, overwrite=output.overwrite)
     source = _read(data, reading)
-    prices = _only(price_table(source) if isinstance(source, Market) else source, options.symbols(target))
+    prices = _only(price_table(source) if isinstance(source, Market) else source, name_list(target))
     remark = f"Each value is from the {window:,} prices up to it, and no later one." if window else WHOLE
     if window and isinstance(source, Market) and _may_be_adjusted(source):
         prices, remark = rebased(prices), f"{remark} The first close is 100."

@@ -42,7 +42,7 @@ def evaluate(
     from tapecast.experiments.evaluate import evaluate
 
     chosen = split.keywords() | training.keywords() | workers.keywords()
-    chosen |= {"forecasts": forecasts, "groups": groups}
+    chosen |= {"forecasts": forecasts, "groups": groups, "date_format": reading.date_format}
     with working_on(out, overwrite=output.overwrite) as work:
         market = read_source(work, data, reading, carry=groups)
         with progress.shown():

@@ -12,6 +12,7 @@ from tapecast.cli import options
 from tapecast.cli.backtesting import Costs, Holdings, Ranking
 from tapecast.cli.groups import Without
 from tapecast.cli.reading import read_market
+from tapecast.names import listed
 from tapecast.outputs import check_folder, work_folder
 
 if TYPE_CHECKING:
@@ -39,15 +40,13 @@ def train(
     output: options.Output,
 ) -> None:
     """Fit a model on the data, up to its last row, and save it."""
-    from tapecast.experiments.folds import last_days
     from tapecast.forecaster import Forecaster
-    from tapecast.models.registry import share_out
+    from tapecast.pipeline.splits import last_days
     from tapecast.pipeline.storage import MODEL_MARKER
 
     check_folder(out, MODEL_MARKER, overwrite=output.overwrite)
     name, chosen = model.strip().lower(), training.keywords()
     market = last_days(read_market(data, reading), train_days)
-    chosen["settings"] = share_out([name], market.kind, chosen["settings"])[name]
     forecaster = Forecaster(name, **chosen)
     with work_folder(out), progress.shown():  # its lock keeps a second command out
         spec = forecaster.fit(market, jobs=jobs).fitted.spec
@@ -134,8 +133,7 @@ def _print_left_out(market: "Market", targets: "Array") -> None:
         (current & ~usable[-1], "No forecast at the data's last step, so an earlier one stands for"),
     ):
         if names := list(compress(market.symbols, members & marked)):
-            more = f" and {len(names) - 8:,} more" if len(names) > 8 else ""
-            typer.echo(f"{note}: {', '.join(names[:8])}{more}.", err=True)
+            typer.echo(f"{note}: {listed(names, 8)}.", err=True)
 
 
 def _print_forecasts(table: "pl.DataFrame", *, daily: bool) -> None:

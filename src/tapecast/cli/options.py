@@ -1,6 +1,5 @@
 """The options that commands share. A new field reaches every command that takes its group."""
 
-import tomllib
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,12 +9,8 @@ import typer
 
 from tapecast.cli.groups import OptionGroup, Parsed
 from tapecast.errors import InputError
+from tapecast.models.config import with_config
 from tapecast.outputs import protect
-
-
-def symbols(values: list[str] | None) -> list[str]:
-    """An option that may be repeated, or hold several symbols with commas."""
-    return [symbol.strip() for value in values or [] for symbol in value.split(",") if symbol.strip()]
 
 
 def _column_names(columns: list[str]) -> dict[str, str]:
@@ -167,12 +162,10 @@ class Training(OptionGroup):
     targets: Annotated[
         list[str] | None,
         _training("--target", "SYMBOL", "Forecast only these; the others remain inputs."),
-        Parsed(symbols),
     ] = None
     index: Annotated[
         list[str] | None,
         _training("--market", "SYMBOL", "An index: an input, never a target."),
-        Parsed(symbols),
     ] = None
     recipe: Annotated[
         str, _training("--recipe", "default|paper", "paper: train exactly as the model's paper says.")
@@ -210,18 +203,8 @@ class Output(OptionGroup):
 
 
 def settings(config: Path | None, changes: list[str] | None) -> dict[str, Any]:
-    """`--config`, then `--set`. A table in the file holds one model's settings."""
-    chosen: dict[str, Any] = {}
-    if config:
-        protect([config])
-        try:
-            document = tomllib.loads(config.read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError) as error:
-            raise InputError(f"--config {config} cannot be read as TOML: {error}") from None
-        for key, value in document.items():
-            chosen |= (
-                {f"{key}.{name}": value[name] for name in value} if isinstance(value, dict) else {key: value}
-            )
+    """`--config`, then `--set`."""
+    protect([config] if config else [])
     typed = {}
     for change in changes or []:
         key, equals, text = (part.strip() for part in change.partition("="))
@@ -229,4 +212,4 @@ def settings(config: Path | None, changes: list[str] | None) -> dict[str, Any]:
             raise InputError(f"--set {change} is not KEY=VALUE. Write it like --set steps=500.")
         scope, dot, name = key.rpartition(".")
         typed[scope + dot + name.replace("-", "_")] = text
-    return {key: value for key, value in chosen.items() if key.rpartition(".")[2] not in typed} | typed
+    return with_config(config, typed)

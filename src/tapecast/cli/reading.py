@@ -57,8 +57,7 @@ def read_market(data: list[str], reading: Reading, model: "ModelSpec | None" = N
     """Read a command's data, with a note on standard error if any of it is set aside or changed."""
     from tapecast.market import read
 
-    asked: dict[str, Any] = {"clock": model.reading_clock, "features": model.features} if model else {}
-    market = read(data, **reading.keywords() | asked | more)
+    market = read(data, **reading.keywords() | (model.reading if model else {}) | more)
     _remark_on(market.notes)
     return market
 

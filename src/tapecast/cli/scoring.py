@@ -9,7 +9,7 @@ import typer
 
 from tapecast.cli import options
 from tapecast.cli.evaluating import save_run, show_run
-from tapecast.cli.groups import OptionGroup, Parsed, Without
+from tapecast.cli.groups import OptionGroup, Without
 from tapecast.cli.reading import read_market
 from tapecast.cli.scores import print_table
 from tapecast.outputs import check_folder
@@ -45,13 +45,10 @@ class Scoring(OptionGroup):
     test_to: Annotated[
         str | None, _option("--test-to", "YYYY-MM-DD", "The last; no outcome reaches past it.")
     ] = None
-    targets: Annotated[
-        list[str] | None, _option("--target", "SYMBOL", "Score only these."), Parsed(options.symbols)
-    ] = None
+    targets: Annotated[list[str] | None, _option("--target", "SYMBOL", "Score only these.")] = None
     index: Annotated[
         list[str] | None,
         _option("--market", "SYMBOL", "An index: the benchmark, never scored."),
-        Parsed(options.symbols),
     ] = None
 
 
@@ -76,7 +73,8 @@ def score(
 
     if out:
         check_folder(out, RUN_MARKER, overwrite=output.overwrite)
-    run = score(forecasts, read_market(data, reading, carry=groups), groups=groups, **scoring.keywords())
+    market = read_market(data, reading, carry=groups)
+    run = score(forecasts, market, groups=groups, date_format=reading.date_format, **scoring.keywords())
     if out:
         save_run(run, out, overwrite=output.overwrite)
     if output.as_json:

@@ -12,6 +12,7 @@ from tapecast.cli.forecasting import ModelFolder, print_cautions
 from tapecast.cli.groups import Without
 from tapecast.cli.reading import read_market
 from tapecast.errors import InputError
+from tapecast.names import name_list
 
 
 def stream(
@@ -51,7 +52,7 @@ def stream(
     for_rows = {name: told.pop(name) for name in ROW_OPTIONS if name in told}
     if told and not history:
         raise InputError("Options such as --column and --symbol describe --history files. Give some.")
-    live = Stream(fitted, market, expect=options.symbols(expect), engine=engine, **for_rows)
+    live = Stream(fitted, market, expect=name_list(expect), engine=engine, **for_rows)
     live.on_note = lambda note: typer.echo(note, err=True)
     if market is not None:
         print_cautions(forecaster, market)

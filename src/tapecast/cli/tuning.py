@@ -13,6 +13,7 @@ from tapecast.cli import options
 from tapecast.cli.groups import Without
 from tapecast.cli.reading import read_market
 from tapecast.errors import InputError
+from tapecast.names import name_list
 from tapecast.outputs import check_file, work_folder
 
 
@@ -68,7 +69,7 @@ def _range_or_choices(text: str) -> tuple[str, Any]:
         )
     if ".." in values:
         return key.replace("-", "_"), tuple(map(_number, values.split("..")))
-    return key.replace("-", "_"), options.symbols([values])
+    return key.replace("-", "_"), name_list([values])
 
 
 def _number(text: str) -> float | str:

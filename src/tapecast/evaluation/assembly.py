@@ -11,7 +11,6 @@ from pydantic import TypeAdapter
 
 from tapecast.digests import versions
 from tapecast.errors import InputError
-from tapecast.evaluation.leaderboard import listed
 from tapecast.evaluation.merging import with_outside
 from tapecast.evaluation.outside import OutsideForecasts
 from tapecast.evaluation.panel import Table, collected
@@ -24,6 +23,7 @@ from tapecast.labels import ReturnLabel
 from tapecast.market.calendars import early_closers
 from tapecast.market.market import Market
 from tapecast.market.store import Source, StoredMarket
+from tapecast.names import listed
 from tapecast.outputs import write_parquet
 
 MAX_GROUPS = 1_000
@@ -56,10 +56,11 @@ def make_run(
     outside: Sequence[OutsideForecasts] = (),
     fits: Sequence[Fit] = (),
     failures: Sequence[Failure] = (),
+    notes: Sequence[str] = (),
 ) -> Run:
     """Score forecasts made from step `first` on. No outcome or quote is taken from step `stop` or later."""
     forecasts = forecasts.lazy().with_columns(actual=_known_before(market, stop, settings))
-    forecasts, settings, notes = with_outside(forecasts, outside, settings)
+    forecasts, settings, merging_notes = with_outside(forecasts, outside, settings)
     quoted = quote_parts(market, max(first - 1, 0), stop)
     if isinstance(market, StoredMarket):
         forecasts, quotes = _beside(market, [forecasts]), _beside(market, quoted)
@@ -67,7 +68,7 @@ def make_run(
         forecasts, quotes = collected(forecasts), pl.concat(quoted, how="diagonal")
     steps = max(_SAMPLE_CELLS // len(market.symbols), 10 * settings["horizons"][-1])
     leaks = leaking_inputs(market.steps(max(first, stop - steps), stop), settings)
-    notes = [*notes, *_closing_notes(market, settings), *_failure_notes(failures, fits)]
+    notes = [*notes, *merging_notes, *_closing_notes(market, settings), *_failure_notes(failures, fits)]
     metrics = compute_metrics(forecasts, quotes, settings, leaks, notes)
     if importance := _mean_importance(fits):
         metrics["importance"] = importance

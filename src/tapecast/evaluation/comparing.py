@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import polars as pl
 
@@ -10,14 +9,13 @@ from tapecast.errors import InputError
 from tapecast.evaluation.merging import CELL
 from tapecast.evaluation.panel import NO_CHANGE, distinct
 from tapecast.evaluation.records import Comparison
-from tapecast.evaluation.run import Run
+from tapecast.evaluation.run import Run, Saved
 from tapecast.evaluation.scoring.metrics import R2, RANK_IC, TIMING, TRADABLE_IC, TRADABLE_TIMING, Metric
 from tapecast.evaluation.scoring.scores import is_tested, seeds_of
 from tapecast.evaluation.scoring.significance import either_sign, holm_adjust
 from tapecast.evaluation.scoring.tallies import Tallies
 from tapecast.evaluation.scoring.tradable import TradableReturns
 
-Saved = Run | str | os.PathLike[str]
 _MODEL = pl.col("model")
 
 
@@ -76,7 +74,7 @@ def _named(runs: Sequence[Saved | Sequence[Saved] | Mapping[str, Saved]]) -> dic
     }
     if len(named) < 2:
         raise InputError("It takes two different runs to compare.")
-    return {name: run if isinstance(run, Run) else Run.load(Path(run)) for name, run in named.items()}
+    return {name: Run.of(run) for name, run in named.items()}
 
 
 def _shared(runs: Mapping[str, Run]) -> pl.DataFrame:

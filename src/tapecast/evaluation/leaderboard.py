@@ -21,12 +21,6 @@ def interval(comparison: Comparison | None, style: str) -> str:
     return f"{ends[0]:{style}} to {ends[1]:{style}}" if ends else MISSING
 
 
-def listed(names: Sequence[object], most: int = 5) -> str:
-    return ", ".join(map(str, names[:most])) + (
-        f" and {len(names) - most:,} more" if len(names) > most else ""
-    )
-
-
 def entry_price(entry: str) -> str:
     """`next-open` as `the next open`."""
     return f"the {entry.replace('-', ' ')}"

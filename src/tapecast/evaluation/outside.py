@@ -9,15 +9,16 @@ from typing import Any
 import polars as pl
 
 from tapecast.errors import InputError
-from tapecast.evaluation.leaderboard import listed
 from tapecast.evaluation.panel import NO_CHANGE
 from tapecast.evaluation.records import RunSettings
 from tapecast.evaluation.run import RUN_MARKER, Run
 from tapecast.market.by_symbol import match_symbols
 from tapecast.market.durations import parse_horizon
 from tapecast.market.readers.keyed import read_keyed
+from tapecast.market.readers.raw import Hints
 from tapecast.market.store import Source
 from tapecast.market.zones import on_one_clock
+from tapecast.names import listed
 
 # If a table has one of these columns, it holds the forecasts. Only the first is taken to hold returns.
 VALUE_COLUMNS = ("forecast", "score", "prediction", "pred", "factor", "signal", "alpha")
@@ -60,22 +61,22 @@ class OutsideForecasts:
         return [*self.notes, left_out] if self.left_out else self.notes
 
 
-def read_outside(sources: Any, market: Source) -> list[OutsideForecasts]:
+def read_outside(sources: Any, market: Source, date_format: str | None = None) -> list[OutsideForecasts]:
     """From a path, a frame or a run, a list of those, or a mapping of names to those."""
     if not isinstance(sources, Mapping):
         each = sources if isinstance(sources, list | tuple) else [] if sources is None else [sources]
-        return [_read(source, None, market) for source in each]
-    return [_read(source, str(name), market) for name, source in sources.items()]
+        return [_read(source, None, market, date_format) for source in each]
+    return [_read(source, str(name), market, date_format) for name, source in sources.items()]
 
 
-def _read(source: Any, name: str | None, market: Source) -> OutsideForecasts:
+def _read(source: Any, name: str | None, market: Source, date_format: str | None) -> OutsideForecasts:
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         folder = path.parent if path.name == "forecasts.parquet" else path
         name = name or folder.resolve().name.partition(".")[0].strip("*?") or None
         source = Run.load(folder) if (folder / RUN_MARKER).is_file() else source
     made_with = source.settings if isinstance(source, Run) else None
-    table = source.forecasts if isinstance(source, Run) else read_keyed(source)
+    table = source.forecasts if isinstance(source, Run) else _table(source, date_format)
     name = (name or "outside").lower()
     zoned = "utc_offset" in table
     if "timestamp" not in table:
@@ -92,6 +93,16 @@ def _read(source: Any, name: str | None, market: Source) -> OutsideForecasts:
     _match_symbols(outside, market)
     _match_times(outside, market)
     return outside
+
+
+def _table(source: Any, date_format: str | None) -> pl.DataFrame:
+    """The format may be meant for the prices alone, so it only settles dates that need it."""
+    try:
+        return read_keyed(source)
+    except InputError:
+        if not date_format:
+            raise
+        return read_keyed(source, Hints(date_format=date_format))
 
 
 def _long(table: pl.DataFrame, name: str, market: Source) -> pl.DataFrame:

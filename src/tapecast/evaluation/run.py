@@ -1,6 +1,7 @@
 """The result of an evaluation, and its folder."""
 
 import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,10 +13,11 @@ import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
 from tapecast.errors import InputError
-from tapecast.evaluation.leaderboard import leaderboard, leaderboard_frame, listed, ranked_scores
+from tapecast.evaluation.leaderboard import leaderboard, leaderboard_frame, ranked_scores
 from tapecast.evaluation.panel import NO_CHANGE, Table
 from tapecast.evaluation.records import Comparison, Details, Failure, Metrics, RunSettings, horizon_label
 from tapecast.evaluation.scoring.metrics import METRICS, RIVALS
+from tapecast.names import listed
 from tapecast.outputs import new_folder, write_parquet
 
 RUN_FORMAT = 1
@@ -105,6 +107,11 @@ class Run:
             (folder / name).write_text(text, encoding="utf-8")
 
     @classmethod
+    def of(cls, run: "Saved") -> "Run":
+        """A run as it is, or the one in a folder."""
+        return run if isinstance(run, Run) else cls.load(Path(run))
+
+    @classmethod
     def load(cls, folder: str | Path) -> "Run":
         """Open a saved run. Every file is checked, so that damage is named here and not met later."""
         folder = Path(folder)
@@ -118,6 +125,9 @@ class Run:
         metrics = _read(folder / "metrics.json", lambda file: _metrics(file, forecasts))
         details = _read(folder / "details.json", lambda file: _record(Details, file.read_bytes()))
         return cls(forecasts, quotes, metrics, settings, details)
+
+
+Saved = Run | str | os.PathLike[str]
 
 
 def _read(file: Path, reader: Callable[[Path], _Content]) -> _Content:

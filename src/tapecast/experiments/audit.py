@@ -19,6 +19,7 @@ from tapecast.market.extras.attach import Change
 from tapecast.market.market import Market
 from tapecast.market.notes import Notes
 from tapecast.market.reading import Request, reading_options
+from tapecast.models.config import with_config
 from tapecast.models.registry import DEFAULT_MODEL, settings_class
 
 # Given a market and the first time to forecast, returns `symbol, timestamp, forecast` and perhaps `horizon`.
@@ -78,10 +79,15 @@ def audit(
     reading: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Audit:
-    """Audit a model by name, with a short fit, or a function `(market, first_time) -> forecasts`.
+    """Change what follows a time, read and fit again, and see whether an earlier forecast changes.
 
-    `data` is a `Market` or anything that `tapecast.read` takes, and `reading` holds that function's options.
-    Files are cut before they are cleaned, adjusted and put on a clock. `options` go to the `Forecaster`.
+    Args:
+        data: A `Market`, or anything that `tapecast.read` takes. Files are cut before they are cleaned.
+        model: A name, which gets a short fit, or a function `(market, first_time) -> forecasts`.
+        cuts: After how many times to cut. Joined tables and the universe are cut with the prices.
+        test_from: The first day to forecast.
+        seed: For the cuts, the scrambling and the fit.
+        reading, options: The keywords of `tapecast.read`, and those or the `Forecaster`'s.
     """
     if not 1 <= cuts <= MAX_CUTS:
         raise InputError(f"--cuts must be from 1 to {MAX_CUTS}, not {cuts}.")
@@ -144,8 +150,8 @@ def _short_fit(
     model: str, market: Market, until: datetime, seed: int, options: dict[str, Any]
 ) -> FitAndForecast:
     known = settings_class(model, market.kind).model_fields
-    settings = {key: value for key, value in _SHORT_FIT.items() if key in known} | dict(
-        options.pop("settings", {})
+    settings = {key: value for key, value in _SHORT_FIT.items() if key in known} | with_config(
+        options.pop("config", None), options.pop("settings", None)
     )
 
     def fit_and_forecast(market: Market, start: datetime) -> pl.DataFrame:

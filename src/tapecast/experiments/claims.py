@@ -22,7 +22,7 @@ STEP_TOLERANCE = 1.1  # an epoch is a whole number of batches, so equal epochs a
 _UNITS = {"mse": 1e4, "mae": 1e2}
 
 
-def findings(paper: Paper, run: Run) -> Study:
+def judged_study(paper: Paper, run: Run) -> Study:
     """The content of `metrics["study"]`. A model with a failed fit has no row."""
     failed = {failure["model"].partition("#")[0] for failure in run.failures}
     scores = {score["model"]: score for score in run.metrics["scores"] if score["model"] not in failed}

@@ -18,11 +18,13 @@ from tapecast.evaluation.run import Run
 from tapecast.experiments.dispatch import check_workers, complete
 from tapecast.experiments.folds import Day, Fold, folds
 from tapecast.experiments.jobs import Job
-from tapecast.forecaster import Forecaster, Symbols, symbol_list
+from tapecast.forecaster import Forecaster
 from tapecast.labels import Horizon, forecastable, horizon_steps
 from tapecast.market.reading import as_market
 from tapecast.market.store import Source, StoredMarket, fingerprint, part_bounds
-from tapecast.models.registry import DEFAULT_MODEL, NO_FEATURES, share_out
+from tapecast.models.config import Config, with_config
+from tapecast.models.registry import DEFAULT_MODEL, NO_FEATURES, find, share_out
+from tapecast.names import Names, listed, name_list
 from tapecast.outputs import work_folder
 from tapecast.pipeline.fitting import own_model_symbols
 from tapecast.pipeline.model import ModelSpec
@@ -41,11 +43,12 @@ def evaluate(
     test_to: Day = None,
     train_days: int | None = None,
     refit_every: int | None = None,
-    targets: Symbols = None,
-    index: Symbols = None,
+    targets: Names = None,
+    index: Names = None,
     groups: str | None = None,
     recipe: str = "default",
     settings: Mapping[str, Any] | None = None,
+    config: Config = None,
     interval: float = 0.8,
     seed: int = 0,
     seeds: int = 1,
@@ -59,38 +62,46 @@ def evaluate(
 ) -> Run:
     """Fit each model on earlier days and score it on later ones, beside no-change.
 
-    `data` is a `Market`, or anything that `tapecast.read` takes, with its options, such as `join` and
-    `universe`. The test days are by default the last 30%.
-    `refit_every` walks forward, fitting afresh after that many test days. A key of `settings` goes to every
-    model that has it, or as `model.key` to one. `fewest_seeds` gives the models that it names more seeds than
-    the rest. `explain=False` skips measuring what the inputs add. `forecasts` from other tools become
-    further rows, and all are then scored on the rows that they share.
-    `score` describes them and `groups`, and `Forecaster` the other options.
+    Args:
+        data: A `Market`, or anything that `tapecast.read` takes.
+        models: Names from `tapecast models`, or registered ones.
+        forecasts: Other tools' forecasts, as `score` takes them. All are then scored on the shared rows.
+        horizon, entry, targets, index, recipe, interval, seed, device: As for `Forecaster`.
+        test_from, test_to: The first and last test day. By default the last 30% of the days.
+        train_days: Trading days per fit. By default all earlier ones.
+        refit_every: Walk forward, fitting afresh after this many test days.
+        groups: A column, such as a sector, within which to give the rank IC too.
+        settings: A key goes to every model that has it, or as `model.key` to one.
+        config: A TOML file of settings, such as `tune` writes. `settings` override it.
+        seeds: Repeat with this many seeds, and average the scores.
+        fewest_seeds: More seeds than the rest for the models that it names.
+        explain: Measure what your inputs add, and the importance of all inputs.
+        jobs, cluster: How many fits run at once, or a Dask scheduler's address. By default all cores work.
+        resume: A folder that keeps each finished fit, for a later call with the same data, settings and code.
+        reading: The keywords of `tapecast.read`, such as `join` and `universe`.
 
-    Fits run on all cores, in `jobs` processes, or on Dask's scheduler at `cluster`. A `resume` folder keeps
-    each finished fit, for any later call with the same data, settings and code. A fit that fails is listed
-    in `Run.failures`, unless all do, which is an error. If `data` is a `StoredMarket`, the run's tables stay
-    in its folder too.
+    A fit that fails is listed in `Run.failures`, unless all do, which is an error. If `data` is a
+    `StoredMarket`, the run's tables stay in its folder too.
     """
     check_workers(jobs, cluster)
-    market = (
-        data
-        if isinstance(data, StoredMarket) and not reading
-        else as_market(data, **{"carry": groups} | reading)
-    )
+    stored = isinstance(data, StoredMarket) and reading.keys() <= {"date_format"}
+    market = data if stored else as_market(data, **{"carry": groups} | reading)
     names = model_names(models)
     splits = folds(market, test_from, test_to, train_days, refit_every)
     sample = market.steps(splits[0].train, splits[0].test)
     shared = {
         "horizon": horizon_steps(horizon, sample),
-        "targets": symbol_list(targets),
-        "index": symbol_list(index),
+        "targets": name_list(targets),
+        "index": name_list(index),
         "recipe": recipe,
         "interval": float(interval),
         "device": device,
         "entry": entry,
     }
-    changes = share_out(names, market.kind, settings or {})
+    changes = share_out(names, market.kind, with_config(config, settings))
+    unable = [name for name in names if market.features and not find(name)[0].reads_features]
+    for name in unable:
+        changes[name]["features"] = False
     options: dict[str, dict[str, Any]] = {name: {**shared, "settings": changes[name]} for name in names}
     here: dict[str, Any] = {"device": "cpu"} if cluster else {}  # only the workers need the GPU
     plans = {name: Forecaster(name, seed=seed, **options[name] | here).check(sample) for name in names}
@@ -115,7 +126,7 @@ def evaluate(
         for name in names
         for job in _jobs(market, plans[name], options[name], splits, repeats[name], explain)
     ]
-    outside = read_outside(forecasts, market)
+    outside = read_outside(forecasts, market, reading.get("date_format"))
     for source in outside:
         keep_test_rows(source, market, first, stop, plan.horizons)
 
@@ -146,15 +157,15 @@ def evaluate(
         parts = [part for result in results for part in result.parts]
         scans = [pl.scan_parquet(part, glob=False, hive_partitioning=False) for part in parts]
         table, fits = pl.concat(scans, how="diagonal"), [cast(Fit, result.record) for result in results]
-        return make_run(table, market, first, stop, resolved, outside=outside, fits=fits, failures=failures)
+        notes = [f"{listed(unable)} cannot read your inputs, and ran without them."] * bool(unable)
+        return make_run(
+            table, market, first, stop, resolved, outside=outside, fits=fits, failures=failures, notes=notes
+        )
 
 
 def model_names(models: str | Sequence[str]) -> list[str]:
     """No-change, then the models asked for, each once."""
-    names = [
-        name.strip().lower() for name in ",".join([models] if isinstance(models, str) else models).split(",")
-    ]
-    return list(dict.fromkeys([NO_CHANGE, *filter(None, names)]))
+    return list(dict.fromkeys([NO_CHANGE, *(name.lower() for name in name_list(models))]))
 
 
 def _seeds_of(names: list[str], seed: int, seeds: int, fewest: Mapping[str, int]) -> dict[str, range]:

@@ -6,7 +6,6 @@ from datetime import date, datetime
 import numpy as np
 
 from tapecast.errors import InputError
-from tapecast.market.market import Market
 from tapecast.market.store import Source
 from tapecast.market.trading_days import day_edges
 
@@ -76,13 +75,3 @@ def _day(day: str | date, option: str) -> np.datetime64:
         return np.datetime64(date.fromisoformat(day) if isinstance(day, str) else day, "D")
     except ValueError:
         raise InputError(f"{option} {day!r} is not a date. Write it like 2024-03-15.") from None
-
-
-def last_days(market: Market, count: int | None) -> Market:
-    """The market's last trading days, or all of it."""
-    if count is None:
-        return market
-    opens = day_edges(market.days, market.starts)[:-1]
-    if not 1 <= count <= len(opens):
-        raise InputError(f"--train-days must be from 1 to the data's {len(opens)} trading days, not {count}.")
-    return market.steps(int(opens[-count]), len(market))

@@ -19,6 +19,7 @@ from tapecast.market import Market
 from tapecast.market.market import Array
 from tapecast.market.reading import as_market
 from tapecast.market.store import fingerprint
+from tapecast.names import Names, name_list
 
 
 def score(
@@ -29,8 +30,8 @@ def score(
     entry: str | None = None,
     test_from: Day = None,
     test_to: Day = None,
-    targets: str | Sequence[str] | None = None,
-    index: str | Sequence[str] | None = None,
+    targets: Names = None,
+    index: Names = None,
     groups: str | None = None,
     **reading: Any,
 ) -> Run:
@@ -51,7 +52,7 @@ def score(
     The forecasts of a saved run keep its entry, last test day, index and baselines.
     """
     market = as_market(data, **{"carry": groups} | reading)
-    sources = read_outside(forecasts, market)
+    sources = read_outside(forecasts, market, reading.get("date_format"))
     if not sources:
         raise InputError("No forecasts were named. Give a file or a frame.")
     made = sources[0].made_with if len(sources) == 1 else None
@@ -96,8 +97,8 @@ def _horizons(horizon: Horizon, sources: Sequence[OutsideForecasts], market: Mar
     return horizon_steps(written or None if horizon is None else horizon, market)
 
 
-def _symbols(symbols: str | Sequence[str] | None, market: Market) -> list[str]:
-    named = [symbols] if isinstance(symbols, str) else list(symbols or [])
+def _symbols(symbols: Names, market: Market) -> list[str]:
+    named = name_list(symbols)
     market.columns(named)  # refuses one that the data lacks
     return named
 

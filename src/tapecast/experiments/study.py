@@ -8,15 +8,16 @@ import numpy as np
 from tapecast.errors import InputError
 from tapecast.evaluation.papers import PAPERS, REFERENCES, Paper
 from tapecast.evaluation.run import Run
-from tapecast.experiments.claims import findings
+from tapecast.experiments.claims import judged_study
 from tapecast.experiments.evaluate import evaluate, model_names
 from tapecast.experiments.folds import folds
-from tapecast.forecaster import Symbols, symbol_list
 from tapecast.labels import Horizon, horizon_steps
 from tapecast.market.market import Market
 from tapecast.market.reading import as_market, reading_options
+from tapecast.models.config import with_config
 from tapecast.models.registry import KIND_NAMES, find, resolve, share_out
 from tapecast.models.settings import NetworkSettings
+from tapecast.names import Names, name_list
 
 # Their spread shows how much of a lead may be luck, even when the other rows have one seed.
 LEADER_SEEDS = 5
@@ -28,18 +29,23 @@ def study(
     *,
     models: str | Sequence[str] = (),
     horizon: Horizon = None,
-    targets: Symbols = None,
-    index: Symbols = None,
+    targets: Names = None,
+    index: Names = None,
     recipe: str = "default",
     settings: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Run:
     """Evaluate every row of a paper's tables. The run's `metrics["study"]` holds the tables and the claims.
 
-    `models` are further rows. A key of `settings` goes to every network on the study's budget, or as
-    `model.key` to one row. The other options are those of `evaluate`.
+    Args:
+        paper: `fdg-trans` for order books, or `agkn` for bars.
+        data: A `Market`, or anything that `tapecast.read` takes.
+        models: Further rows, such as `tlob`.
+        settings: A key goes to every network on the study's budget, or as `model.key` to one row.
+        horizon, targets, index, recipe, options: As for `evaluate`.
     """
     declared, market = find_paper(paper), as_market(data, **reading_options(options))
+    settings = with_config(options.pop("config", None), settings)
     if market.kind != declared.kind:
         other = next(other.model for other in PAPERS.values() if other.kind == market.kind)
         raise InputError(
@@ -49,20 +55,16 @@ def study(
     if len(horizon_steps(horizon, market)) > 1:
         raise InputError("A study takes one --horizon. Run it once for each.")
     names = list(dict.fromkeys([*model_names(REFERENCES), *declared.networks, *model_names(models)]))
-    rows = _row_settings(declared, names, recipe, settings or {})
+    rows = _row_settings(declared, names, recipe, settings)
     leader = resolve(declared.model, market.kind, recipe, rows[declared.model])
     _check_claims_stand(declared, rows, recipe)
     if isinstance(leader, NetworkSettings) and market.kind == "bars":
         first = folds(market, *map(options.get, ("test_from", "test_to", "train_days", "refit_every")))[0]
         training = market.steps(first.train, first.test)
-        batch = _matching_batch(leader, training, symbol_list(targets), symbol_list(index))
+        batch = _matching_batch(leader, training, name_list(targets), name_list(index))
         for name in names:
             estimator = find(name)[0].estimator
-            if (
-                estimator.windowed
-                and not estimator.cross_sectional
-                and f"{name}.batch" not in (settings or {})
-            ):
+            if estimator.windowed and not estimator.cross_sectional and f"{name}.batch" not in settings:
                 rows[name]["batch"] = batch
     run = evaluate(
         market,
@@ -75,7 +77,7 @@ def study(
         fewest_seeds={declared.model: LEADER_SEEDS},
         **options,
     )
-    run.metrics["study"] = findings(declared, run)
+    run.metrics["study"] = judged_study(declared, run)
     return run
 
 

@@ -19,6 +19,7 @@ from tapecast.features.cross_section import is_cross_section
 from tapecast.market.market import Market
 from tapecast.market.reading import as_market, reading_options
 from tapecast.market.trading_days import day_edges
+from tapecast.models.config import with_config
 from tapecast.models.registry import DEFAULT_MODEL, find, resolve, settings_class, share_out
 from tapecast.models.settings import SearchSpace
 from tapecast.outputs import new_file, work_folder
@@ -92,12 +93,14 @@ def tune(
 ) -> Tuning:
     """Look for better settings than a model's defaults. The days from `test_from` on are never seen.
 
-    trials: how many settings to try.
-    search: more settings to vary, or other bounds: `(low, high)` for a range, or a list of choices.
-    metric: the score to raise; by default the tradable rank IC on a cross-section of bars, else R².
-    settings: these are fixed, and not searched.
-
-    The other options are those of `evaluate`.
+    Args:
+        data: A `Market`, or anything that `tapecast.read` takes.
+        model: A name from `tapecast models`, or a registered one.
+        trials: How many settings to try.
+        search: More settings to vary, or other bounds: `(low, high)` for a range, or a list of choices.
+        metric: The score to raise. By default the tradable rank IC on a cross-section of bars, else R².
+        settings: These are fixed, and not searched.
+        test_from, test_to, train_days, recipe, seed, jobs, cluster, resume, options: As for `evaluate`.
     """
     check_workers(jobs, cluster)
     if not 1 <= trials <= MAX_TRIALS:
@@ -106,7 +109,7 @@ def tune(
         raise InputError(f"There is no --metric {metric!r}. Choose from {', '.join(METRICS)}.")
     market, name = as_market(data, **reading_options(options)), model.strip().lower()
     market = market.steps(0, folds(market, test_from, test_to, None, None)[0].test)
-    fixed = share_out([name], market.kind, settings or {})[name]
+    fixed = share_out([name], market.kind, with_config(options.pop("config", None), settings))[name]
     space = _space(name, market, recipe, fixed, search or {})
     study = _study(seed)
     search_days, check_days = _validation_days(market, train_days)

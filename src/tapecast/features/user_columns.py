@@ -9,9 +9,9 @@ import numpy as np
 
 from tapecast.errors import InputError
 from tapecast.features.cross_section import is_cross_section, ranks_over_stocks
+from tapecast.market.extras.values import MODELLED_CATEGORIES
 from tapecast.market.market import Array, Market
 
-MOST_CATEGORIES = 32  # the commonest; any other counts as none
 _SCORES = np.linspace(-3, 3, 61)
 _CLIP = 5.0
 
@@ -42,7 +42,7 @@ class Encoding:
             # By label, since the codes depend on which categories later rows bring.
             codes = zip(*np.unique(values, return_counts=True), strict=True)
             counts = Counter(dict(sorted((market.categories[name][int(code)], n) for code, n in codes)))
-            return cls(name, categories=tuple(label for label, _ in counts.most_common(MOST_CATEGORIES)))
+            return cls(name, categories=tuple(label for label, _ in counts.most_common(MODELLED_CATEGORIES)))
         levels = [NormalDist().cdf(score) for score in _SCORES]
         quantiles, tied = np.unique(np.quantile(values, levels, method="nearest"), return_inverse=True)
         weights = np.gradient(levels)

@@ -20,6 +20,7 @@ from tapecast.market.extras.joins import Joins
 from tapecast.market.market import LEVEL_FIELDS, Market
 from tapecast.market.readers.raw import Hints
 from tapecast.market.timing import Timing
+from tapecast.names import name_list
 from tapecast.pipeline.model import FittedModel
 from tapecast.pipeline.predictor import Predictor, first_step_needed
 
@@ -74,14 +75,16 @@ class Stream:
             fitted.spec.check_data(history)
             if not len(history):
                 raise InputError("The history is empty. Leave it out.")
-        expected = [parse_symbol(symbol) for symbol in ([expect] if isinstance(expect, str) else expect)]
+        expected = [
+            parse_symbol(symbol) for symbol in (name_list(expect) if isinstance(expect, str) else expect)
+        ]
         self.fitted, self._predictor = fitted, Predictor(fitted, history)
         self.on_stray: Callable[[str], None] = warnings.warn
         self.on_note: Callable[[str], None] = warnings.warn
         spec = fitted.spec
         timing = Timing(stamps, timezone)
         self._clock = LiveClock(spec.kind, spec.clock, expected, lambda text: self.on_stray(text), timing)
-        tables, hints = Joins(join, lag, expire), Hints(date_format=date_format)
+        tables, hints = Joins(join, lag, expire, spec.join_rules), Hints(date_format=date_format)
         self._extras = LiveExtras(fitted.state.encodings, timing, universe, tables, hints)
         self._extras.begin(spec, history, expected)
         self._clock.state.trained_depth = min(spec.depth, LEVELS)

@@ -1,5 +1,6 @@
 """The account of what was read, changed and set aside."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import TypedDict
@@ -38,6 +39,7 @@ class Notes:
     splits: list[Split] = field(default_factory=list)  # that only a gap shows
     jumps: list[Jump] = field(default_factory=list)  # implausible, but confirmed
     suspects: list[Jump] = field(default_factory=list)  # masked returns
+    joined: dict[str, Mapping[str, object]] = field(default_factory=dict)  # each column's `JoinRule`
 
     def count(self, reason: str, rows: int) -> None:
         if rows:

@@ -17,7 +17,8 @@ from tapecast.market.books import book_market
 from tapecast.market.by_symbol import PerSymbol
 from tapecast.market.clock import clock_of
 from tapecast.market.durations import parse_duration
-from tapecast.market.extras.attach import Change, Extras, Names
+from tapecast.market.extras.attach import Change, Extras
+from tapecast.market.extras.joins import JoinRules
 from tapecast.market.halts import without_halts
 from tapecast.market.market import Clock, Kind, Market
 from tapecast.market.notes import Notes
@@ -31,6 +32,7 @@ from tapecast.market.rebuilding import rebuilt
 from tapecast.market.sizes import has_sizes, with_sizes
 from tapecast.market.timing import Timing
 from tapecast.market.trading_days import Before, with_trading_days
+from tapecast.names import Names
 
 
 def read(
@@ -50,6 +52,7 @@ def read(
     expire: PerSymbol = None,
     universe: Any = None,
     clock: Clock | None = None,
+    join_rules: JoinRules = None,
 ) -> Market:
     """Read order books or bars from a path, folder or glob, a Polars or pandas frame, or a list of those.
 
@@ -68,6 +71,7 @@ def read(
         expire: How long a joined value holds, such as `30d` or `never`; or a mapping, by table or column.
         universe: Who is a member when: a path or frame with `symbol, start, end`, or a list of symbols.
         clock: A stored model's clock, used instead of inferring one.
+        join_rules: A stored model's lags and expiries, used where `lag` and `expire` say nothing.
     """
     request = Request(**locals())
     return request.market(request.rows(request.tables()))
@@ -160,7 +164,7 @@ class Request:
         clean = book_market if self.kind == "book" else bar_market
         market = clean(numbered(rows, symbols), symbols, self.clock, self.notes)
         market = self.completed(market, rows, change=change)
-        self.extras.finish()
+        self.extras.finish(self.notes)
         if not (heard := market.present.any(0)).all():  # halted throughout
             market = market.select(list(compress(market.symbols, heard.flat)))
         return replace(market, notes=self.account())
@@ -184,10 +188,12 @@ class Request:
 
 def as_market(data: Any, **reading: Any) -> Market:
     """As `read`, but a `Market` is taken as it is, with any joined tables and universe added."""
+    if unknown := reading.keys() - inspect.signature(read).parameters.keys():
+        raise InputError(f"There is no keyword {min(unknown)!r}. `help` lists those of each function.")
     if not isinstance(data, Market):
         return read(data, **reading)
     options = {name: value for name, value in reading.items() if value is not None and name != "clock"}
-    if late := sorted(options.keys() - {*inspect.signature(Extras).parameters, "timezone"}):
+    if late := sorted(options.keys() - {*inspect.signature(Extras).parameters, "timezone", "date_format"}):
         raise InputError(f"The data is a Market already, so {late[0]!r} comes too late. Give it to read.")
     return joined(data, **options) if options else data
 
@@ -197,15 +203,21 @@ def reading_options(options: dict[str, Any]) -> dict[str, Any]:
     return {name: options.pop(name) for name in inspect.signature(read).parameters if name in options}
 
 
-def joined(market: Market, *, timezone: PerSymbol = None, **options: Any) -> Market:
+def joined(
+    market: Market, *, timezone: PerSymbol = None, date_format: str | None = None, **options: Any
+) -> Market:
     """A market that was read already, with the joined tables and the universe of `read`'s options added."""
     extras, timing, notes = Extras(**options), Timing(timezone=timezone), Notes()
     timing.moved = set(market.notes.get("stamped_at_start", []))
-    extras.prepare(market, Hints(), timing, notes)
+    extras.prepare(market, Hints(date_format=date_format), timing, notes)
     market = extras.attach(market, pl.DataFrame())
-    extras.finish()
-    told = [*market.notes.get("adjustments", []), *notes.adjustments]
-    return replace(market, notes={**market.notes, "adjustments": told})
+    extras.finish(notes)
+    added = {
+        "adjustments": [*market.notes.get("adjustments", []), *notes.adjustments],
+        "warnings": [*market.notes.get("warnings", []), *notes.warnings],
+        "joined": {**market.notes.get("joined", {}), **notes.joined},
+    }
+    return replace(market, notes={**market.notes, **added})
 
 
 def without_unset_times(table: pl.DataFrame, notes: Notes) -> pl.DataFrame:

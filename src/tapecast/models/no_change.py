@@ -34,5 +34,4 @@ MODEL = Model(
     {"book": Settings, "bars": Settings},
     NoChange,
     seeded=False,
-    reads_features=False,
 )

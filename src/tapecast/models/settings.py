@@ -82,7 +82,9 @@ class FitSettings(Settings):
         return 1
 
 
-_NOTHING_TO_LEARN = FitSettings(inputs="own", extra_horizons=(), rank=False, tradable=False, calibrate=False)
+_NOTHING_TO_LEARN = FitSettings(
+    inputs="own", features=False, extra_horizons=(), rank=False, tradable=False, calibrate=False
+)
 
 
 class LibrarySettings(FitSettings):

@@ -18,6 +18,7 @@ from tapecast.features.user_columns import Encoding
 from tapecast.labels import BOOK_HISTORY, BlendedLabel, ReturnLabel
 from tapecast.labels.transforms import TRANSFORMS, Ranks, Transform
 from tapecast.market.durations import format_duration
+from tapecast.market.extras.joins import JoinRule, lag_under
 from tapecast.market.market import Array, Clock, Kind, Market
 from tapecast.models.base import Model
 from tapecast.models.estimator import Checkpoint, Estimator, Task
@@ -55,6 +56,7 @@ class ModelSpec(BaseModel):
     features: tuple[str, ...] = ()  # the user's own columns
     universe: bool = False  # it was trained within one
     sized: bool = True  # False: it was trained on quotes without sizes
+    join_rules: dict[str, JoinRule] = {}  # for those of the user's columns that were joined
 
     @property
     def labels(self) -> tuple[ReturnLabel, ...]:
@@ -82,9 +84,10 @@ class ModelSpec(BaseModel):
         return max(own, BOOK_HISTORY if self.kind == "book" else 1)
 
     @property
-    def reading_clock(self) -> Clock | None:
-        """Books are put on the model's clock. Bars bring their own, which must match."""
-        return self.clock if self.kind == "book" else None
+    def reading(self) -> dict[str, Any]:
+        """Keywords of `read`. Books are put on the model's clock; bars bring their own, which must match."""
+        clock = self.clock if self.kind == "book" else None
+        return {"clock": clock, "features": self.features, "join_rules": self.join_rules}
 
     @property
     def reads_others(self) -> bool:
@@ -115,6 +118,13 @@ class ModelSpec(BaseModel):
             raise InputError(
                 f"The model reads {missing[0]!r}, which this data lacks. Add the column, or --join its table."
             )
+        for name, rule in market.notes.get("joined", {}).items():
+            lag_ms = lag_under(self.join_rules.get(name), published=rule["published"])
+            if lag_ms and rule["lag_ms"] is None:
+                raise InputError(
+                    f"The model learned {name!r} with a --lag of {format_duration(lag_ms)}, and this Market "
+                    "has it with none. Read it with that lag, or give the model the files."
+                )
 
     def visible(self, market: Market) -> Market:
         """As much of a book as the training data showed."""

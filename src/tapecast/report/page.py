@@ -15,7 +15,7 @@ from tapecast.evaluation.backtest import Backtest, backtest
 from tapecast.evaluation.leaderboard import MISSING, entry_price, interval, number
 from tapecast.evaluation.panel import distinct
 from tapecast.evaluation.records import Comparison, horizon_label
-from tapecast.evaluation.run import Run
+from tapecast.evaluation.run import Run, Saved
 from tapecast.evaluation.scoring.metrics import (
     EDGE,
     R2,
@@ -42,14 +42,23 @@ Tile = tuple[str, str, str]  # a name, a figure and a remark
 
 
 def write_report(
-    run: Run,
+    run: Saved,
     path: str | Path,
     *,
     sections: Sequence[Section] = (),
     traded: Backtest | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write the page. `sections` follow the leaderboard, and `traded` replaces the default backtest."""
+    """Write a run's report, as one HTML page that opens offline.
+
+    Args:
+        run: A `Run`, or its folder.
+        path: The file to write.
+        sections: Sections of your own, which follow the leaderboard.
+        traded: A result of `backtest`, in place of the default one.
+        overwrite: Replace an earlier file.
+    """
+    run = Run.of(run)
     check_file(Path(path), overwrite=overwrite)
     tiles, sections = _contents(run, sections, traded)
     environment = Environment(
@@ -74,9 +83,9 @@ def write_report(
         draft.write_text(page, encoding="utf-8")
 
 
-def figures(run: Run, *, traded: Backtest | None = None) -> dict[str, go.Figure]:
+def figures(run: Saved, *, traded: Backtest | None = None) -> dict[str, go.Figure]:
     """The report's charts by title, as Plotly figures. `traded` replaces the default backtest."""
-    parts = (part for section in _contents(run, (), traded)[1] for part in section.parts)
+    parts = (part for section in _contents(Run.of(run), (), traded)[1] for part in section.parts)
     style = {"template": TEMPLATE, "margin_t": 70}
     return {
         part.title: part.figure.update_layout(title_text=_escaped(part.title), **style)

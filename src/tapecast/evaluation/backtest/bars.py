@@ -1,6 +1,5 @@
 """Trading on bars: each model's forecasts become a portfolio, which is set against a benchmark."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from tapecast.evaluation.backtest.ledger import Ledger
 from tapecast.evaluation.backtest.scope import Outcome, Scope, Traded, named_fills
 from tapecast.evaluation.backtest.tape import Tape
 from tapecast.evaluation.backtest.trader import BarTrader
+from tapecast.names import Names, name_list
 from tapecast.trading.account import ENDED_AFTER, Fees
 from tapecast.trading.portfolios import Portfolio, choose_portfolio
 from tapecast.trading.rules import BASIS_POINTS, Rules
@@ -23,7 +23,7 @@ class BarOptions(NamedTuple):
     top: int | None
     portfolio: str | None
     replace: int | None
-    neutral: str | Sequence[str] | None
+    neutral: Names
     groups: str | None
     join: Any
     lag: Any
@@ -51,9 +51,8 @@ def trade_bars(scope: Scope, rules: list[Rules], capital: float, options: BarOpt
 
     portfolio_for(stocks)  # refuses a wrong --replace before any work
     tape, fees = Tape(scope.run, scope.panel, rules, options.participation), Fees(rules, scope.days)
-    neutral = [options.neutral] if isinstance(options.neutral, str) else options.neutral or []
     joining = {"join": options.join, "lag": options.lag, "expire": options.expire}
-    exposures = Exposures.of(scope, neutral, options.groups, joining)
+    exposures = Exposures.of(scope, name_list(options.neutral), options.groups, joining)
     traded = {}
     for model in scope.models:
         forecast = np.where(tape.members, scope.forecast(model, scope.panel), np.nan)

@@ -13,8 +13,9 @@ from tapecast.evaluation.backtest.books import trade_books
 from tapecast.evaluation.backtest.ledger import TRADING_DAYS, Periods
 from tapecast.evaluation.backtest.scope import Outcome, Scope
 from tapecast.evaluation.backtest.summary import Benchmark, Summary, performance, result_of
-from tapecast.evaluation.run import Run
+from tapecast.evaluation.run import Run, Saved
 from tapecast.market.market import Array
+from tapecast.names import Names, name_list
 from tapecast.trading.rules import RULES, Rules, choose_rules, from_basis_points
 
 BUY_AND_HOLD = "buy-and-hold"
@@ -36,16 +37,16 @@ class Backtest:
 
 
 def backtest(
-    run: Run,
+    run: Saved,
     rules: str | Rules | None = None,
     *,
-    models: Sequence[str] | None = None,
-    horizon: int | None = None,
+    models: Names = None,
+    horizon: int | str | None = None,
     capital: float | None = None,
     top: int | None = None,
     portfolio: str | None = None,
     replace: int | None = None,
-    neutral: str | Sequence[str] | None = None,
+    neutral: Names = None,
     groups: str | None = None,
     join: Any = None,
     lag: Any = None,
@@ -59,12 +60,29 @@ def backtest(
     multiplier: float | None = None,
     latency: str | None = None,
 ) -> Backtest:
-    """Trade a run's forecasts. The keywords are the options of `tapecast backtest`.
+    """Trade a run's forecasts, and sum up what is left after costs.
 
-    By default: the rules that each symbol shows, the first seed of every model, the verdict's horizon,
-    100,000 per stock for books, and for bars 1,000,000 in the top fifth of the stocks, 50 at most.
+    Args:
+        run: A `Run`, or its folder.
+        rules: `a-share`, `us`, `futures`, `crypto`, `generic`, `none`, or `Rules`. By default each symbol's.
+        models: Which to trade. By default the first seed of each.
+        horizon: One of the run's, in steps or as a duration such as `5s`. By default the verdict's.
+        capital: The account's size. By default 1,000,000 for bars, and 100,000 a stock for books.
+        top: Bars: how many stocks to hold. By default a fifth of them, 50 at most.
+        portfolio: Bars: `long`, the default, or `long-short`.
+        replace: Bars: Qlib's rule, which replaces up to this many a step, whatever it costs.
+        neutral: Bars: columns, such as size, to take out of the forecasts.
+        groups: Bars: a column, such as a sector, within which stocks are compared.
+        join, lag, expire: Tables that hold such columns, as for `tapecast.read`.
+        participation: Bars: the most of a bar's turnover that a fill takes, such as 0.05.
+        commission_bp, slippage_bp: Per side, in basis points.
+        borrow_bp: Bars: the yearly cost of a short position.
+        maker_bp: Books: the commission on a resting order.
+        contract_fee, multiplier: Futures: the fee per contract and side, and its value over its price.
+        latency: Books: how long an order takes to arrive. By default one step.
     """
-    scope, bars = Scope.of(run, models, horizon), run.settings["kind"] == "bars"
+    run = Run.of(run)
+    scope, bars = Scope.of(run, name_list(models), horizon), run.settings["kind"] == "bars"
     own_rules = choose_rules(
         rules,
         scope.panel.symbols,

@@ -12,6 +12,7 @@ from tapecast.evaluation.backtest.execution import Execution
 from tapecast.evaluation.backtest.ledger import Ledger, fill_table
 from tapecast.evaluation.panel import NO_CHANGE, Panel, calendar, distinct, rows_of
 from tapecast.evaluation.run import Run
+from tapecast.market.durations import parse_horizon
 from tapecast.market.market import Array
 from tapecast.trading.account import Fill
 from tapecast.trading.signals import traded_forecast
@@ -42,8 +43,8 @@ class Scope:
     stretch: Array
 
     @classmethod
-    def of(cls, run: Run, models: Sequence[str] | None, horizon: int | None) -> "Scope":
-        horizon = _choose_horizon(run, horizon)
+    def of(cls, run: Run, models: Sequence[str], asked: int | str | None) -> "Scope":
+        horizon = _choose_horizon(run, asked)
         forecasts = Panel.of(rows_of(run.forecast_source.lazy(), NO_CHANGE, horizon))
         steps = calendar(run.quote_source)
         times, days = steps["timestamp"].to_numpy(), steps["day"].to_numpy()
@@ -75,7 +76,8 @@ def named_fills(model: str, panel: Panel, fills: Sequence[Fill]) -> pl.DataFrame
     )
 
 
-def _choose_horizon(run: Run, horizon: int | None) -> int:
+def _choose_horizon(run: Run, asked: int | str | None) -> int:
+    horizon = None if asked is None else parse_horizon(str(asked), run.settings["step_ms"])
     known = distinct(run.forecast_source, "horizon").sort().to_list()
     if not known:
         raise InputError("The run has no forecasts to trade.")
@@ -84,11 +86,11 @@ def _choose_horizon(run: Run, horizon: int | None) -> int:
     return int(horizon or run.metrics["verdict"]["horizon"] or known[-1])
 
 
-def _choose_models(run: Run, models: Sequence[str] | None) -> list[str]:
+def _choose_models(run: Run, models: Sequence[str]) -> list[str]:
     known = distinct(run.forecast_source, "model").to_list()
     spelled = {name.lower(): name for name in known} | {name: name for name in known}
     chosen = []
-    for model in [models] if isinstance(models, str) else models or ():
+    for model in models:
         if not (name := spelled.get(model, spelled.get(model.lower()))):
             raise InputError(f"The run has no model {model!r}. It has {', '.join(known)}.")
         chosen.append(name)

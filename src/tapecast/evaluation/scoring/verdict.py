@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tapecast.evaluation.leaderboard import entry_price, listed
+from tapecast.evaluation.leaderboard import entry_price
 from tapecast.evaluation.records import RunSettings, Score, Verdict, horizon_label
 from tapecast.evaluation.scoring.guards import EarlyStamp, LeakingInput, ceiling, too_good
 from tapecast.evaluation.scoring.metrics import (
@@ -27,6 +27,7 @@ from tapecast.evaluation.scoring.sentences import (
     stamp_notes,
 )
 from tapecast.evaluation.scoring.significance import HORIZONS_PER_BLOCK, MIN_BLOCKS
+from tapecast.names import listed
 
 # A metric that can show a pattern, and what the headline then says of the model.
 CLAIMS = {

@@ -1,6 +1,6 @@
 """What `--features`, `--join` and `--universe` ask for, put on a market."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,20 +10,20 @@ import polars as pl
 from tapecast.errors import InputError
 from tapecast.market.as_of import latest_rows
 from tapecast.market.by_symbol import PerSymbol
-from tapecast.market.extras.joins import JoinedColumn, Joins
+from tapecast.market.extras.joins import JoinedColumn, JoinRules, Joins
 from tapecast.market.extras.tables import is_reserved
 from tapecast.market.extras.universe import Universe
-from tapecast.market.extras.values import as_numbers, find_column, labels_of, typed
+from tapecast.market.extras.values import MODELLED_CATEGORIES, as_numbers, find_column, labels_of, typed
 from tapecast.market.limits import check_size
 from tapecast.market.market import Array, Market
 from tapecast.market.notes import Notes
 from tapecast.market.readers.raw import Hints, Raw
 from tapecast.market.timing import Timing
+from tapecast.names import Names, name_list
 
 MAX_EXTRAS = 500
 MEMBERSHIP = "in_universe"  # a converted table's column
 
-Names = str | Sequence[str] | None
 # Returns rows changed, given each one's `timestamp`, the time from which it is known.
 Change = Callable[[pl.DataFrame], pl.DataFrame]
 
@@ -39,12 +39,13 @@ class Extras:
         lag: PerSymbol = None,
         expire: PerSymbol = None,
         universe: Any = None,
+        join_rules: JoinRules = None,
     ) -> None:
-        self._features = None if features is None else _names(features)
-        self._wanted = list(dict.fromkeys([*(self._features or []), *_names(carry)]))
+        self._features = None if features is None else name_list(features)
+        self._wanted = list(dict.fromkeys([*(self._features or []), *name_list(carry)]))
         if reserved := next(filter(is_reserved, self._wanted), None):
             raise InputError(f"{reserved!r} is a column that tapecast reads itself. Name only further ones.")
-        self._joins, self._universe_source = Joins(join, lag, expire), universe
+        self._joins, self._universe_source = Joins(join, lag, expire, join_rules), universe
         self._own: dict[str, set[str]] = {}  # the data's own columns, each with its labels if it is text
         self._kinds: dict[str, pl.DataType] = {}
         self._joined: dict[str, JoinedColumn] | None = None
@@ -79,6 +80,7 @@ class Extras:
         self._joined = self._joins.open(market, hints, timing, self._wanted, only=self._features is not None)
         self.unused |= dict.fromkeys(self._joins.unused)
         notes.adjustments += self._joins.told
+        notes.joined |= self._joins.rules
         if twice := next((name for name in self._joined if name in self._own), None):
             raise InputError(f"Both the data and {self._joined[twice].table} have {twice!r}. Rename one.")
         names = {*market.extras, *self._own, *self._joined} - {MEMBERSHIP}
@@ -95,7 +97,7 @@ class Extras:
                 notes.tell(f"{self._universe.unpriced:,} symbols of the universe are not in the data.")
 
     def attach(self, market: Market, rows: pl.DataFrame, change: Change | None = None) -> Market:
-        """`rows` are those that the market was made from. `change` is applied to the joined tables."""
+        """`rows` are those that the market was made from. `change` applies to joins and the universe."""
         joined, extras, members = self._joined or {}, {}, market.members
         check_size(len(market), len(market.symbols), len(self._own) + len(joined))
         labels = {name: labels_of(name, found) for name, found in self._own.items()}
@@ -114,6 +116,7 @@ class Extras:
             members = extras.pop(MEMBERSHIP) == 1
         if self._universe:
             members = self._universe.members(market)
+            members = _changed(members, market, change) if change else members
         if members is not None and (members & market.present).any():
             self._met.add(MEMBERSHIP)
         for name, array in extras.items():
@@ -129,9 +132,17 @@ class Extras:
             members=members,
         )
 
-    def finish(self) -> None:
+    def finish(self, notes: Notes) -> None:
         """Refuse a table or a universe that has nothing to say about the data."""
         joined = self._joined or {}
+        counts = {name: len(labels) for name, labels in self._own.items()}
+        counts |= {name: len(column.labels) for name, column in joined.items()}
+        for name in joined if self._features is None else self._features:
+            if counts.get(name, 0) > MODELLED_CATEGORIES:
+                notes.warnings.append(
+                    f"{name!r} has {counts[name]} categories. A model tells apart the {MODELLED_CATEGORIES} "
+                    "commonest, and takes the rest as one."
+                )
         met = {column.source for name, column in joined.items() if name in self._met}
         if unmet := next((column for column in joined.values() if column.source not in met), None):
             dates = unmet.rows["timestamp"].dt.date()
@@ -146,9 +157,10 @@ class Extras:
             )
 
 
-def _names(given: Names) -> list[str]:
-    """Text may hold several names with commas, but a tuple holds a market's or a model's own."""
-    if isinstance(given, tuple):
-        return list(given)
-    texts = [given] if isinstance(given, str) else given or []
-    return list(dict.fromkeys(name.strip() for text in texts for name in text.split(",") if name.strip()))
+def _changed(members: Array, market: Market, change: Change) -> Array:
+    """The universe as a table of entries and exits, through `change`."""
+    steps, columns = np.nonzero(np.diff(members, axis=0, prepend=~members[:1]))
+    symbols = pl.Series(market.symbols, dtype=pl.String).gather(columns)
+    events = {"timestamp": market.times[steps], "symbol": symbols, "+member": members[steps, columns]}
+    rows = change(pl.DataFrame(events))
+    return np.append(rows["+member"], False)[latest_rows(market, rows["timestamp"], rows["symbol"])]

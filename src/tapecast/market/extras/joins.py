@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from typing_extensions import TypedDict
 
 from tapecast.errors import InputError
 from tapecast.market.as_of import latest_rows
@@ -19,12 +20,29 @@ from tapecast.market.market import DAY_MS, Array, Market
 from tapecast.market.readers.columns import key
 from tapecast.market.readers.raw import Hints
 from tapecast.market.timing import Timing
+from tapecast.names import listed
 
 _TIME = pl.col("timestamp")
 _FOREVER_MS = 10**14
 _DAILY_LIFE_MS = 10 * DAY_MS  # outlasts a week's holiday
 _LONGEST_DELAY_MS = 200 * DAY_MS
 _FIRST_LIFE_MS = 400 * DAY_MS
+
+
+class JoinRule(TypedDict):
+    """How a column was joined. A model saves it, so that later data is joined alike."""
+
+    lag_ms: int | None  # None: `--lag` said nothing of it
+    expiry_ms: int | None  # likewise for `--expire`
+    published: bool  # the lag counts from a publication date
+
+
+JoinRules = Mapping[str, JoinRule] | None  # by column
+
+
+def lag_under(rule: JoinRule | None, *, published: bool) -> int | None:
+    """A lag from a period's end does not apply to a publication date, nor the other way round."""
+    return rule["lag_ms"] if rule and rule["published"] == published else None
 
 
 @dataclass(frozen=True)
@@ -57,13 +75,19 @@ class JoinedColumn:
 
 
 class Joins:
-    def __init__(self, join: Any = None, lag: PerSymbol = None, expire: PerSymbol = None) -> None:
+    """A model's `saved` rules hold wherever `lag` and `expire` say nothing."""
+
+    def __init__(
+        self, join: Any = None, lag: PerSymbol = None, expire: PerSymbol = None, saved: JoinRules = None
+    ) -> None:
         sources = [] if join is None else join if isinstance(join, list | tuple) else [join]
         self.sources = [*join.items()] if isinstance(join, Mapping) else [(name_of(s), s) for s in sources]
         self._lags = BySymbol("--lag", lag, _milliseconds, key)
         self._expiries = BySymbol("--expire", expire, _milliseconds, key)
         if (self._lags or self._expiries) and not self.sources:
             raise InputError("--lag and --expire describe the tables of --join. Give one, or leave them out.")
+        self._saved = {key(name): rule for name, rule in (saved or {}).items()}
+        self.rules: dict[str, JoinRule] = {}
         self.unused: list[str] = []
         self.told: list[str] = []
 
@@ -83,36 +107,48 @@ class Joins:
             if not table.columns:
                 continue
             lag_ms = self._lag_ms(name, table, any_by_period)
-            rows = known_rows(table, market, timing, lag_ms)
+            rows = known_rows(table, market, timing, lag_ms or 0)
             self.told.append(_described(table, lag_ms))
             for theirs in table.columns:
                 if (ours := find_column(wanted, theirs) or theirs) in columns:
                     raise InputError(f"{table.name} and another table both have {theirs!r}. Rename one.")
-                columns[ours] = self._column(source, name, table, rows, theirs)
+                expiry_ms = self._expiry_ms(name, theirs)
+                self.rules[ours] = JoinRule(lag_ms=lag_ms, expiry_ms=expiry_ms, published=table.published)
+                columns[ours] = _column(source, table, rows, theirs, expiry_ms)
         return columns
 
-    def _lag_ms(self, name: str, table: Keyed, any_by_period: bool) -> int:
+    def _lag_ms(self, name: str, table: Keyed, any_by_period: bool) -> int | None:
         """A bare `--lag` is for the tables that need one or, if none does, for all."""
         lag = max(filter(None, map(self._lags.named, (name, *table.columns))), key=int, default=None)
         if lag is None and (table.by_period or not any_by_period):
             lag = self._lags.named("")
-        if lag is None and table.by_period:
+        if lag is not None:
+            return int(lag)
+        saved = [lag_under(self._saved.get(key(one)), published=table.published) for one in table.columns]
+        lag_ms = max((one for one in saved if one is not None), default=None)
+        if lag_ms is None and table.by_period:
             raise InputError(
                 f"{table.name} is dated by period ({table.dates!r}), and its values were not known on those "
                 "dates. Add a column publication_date, or say how much later they were, as in --lag 90d."
             )
-        return int(lag or 0)
+        return lag_ms
 
-    def _column(self, source: int, name: str, table: Keyed, rows: pl.DataFrame, column: str) -> JoinedColumn:
-        values = rows[f"+{column}"].alias("+value")
-        labels = labels_of(column, values.drop_nulls().unique()) if values.dtype == pl.String else ()
-        rows = rows.select("^(symbol|timestamp)$", values)
-        told = self._expiries.named(column) or self._expiries.get(name)
-        expiry_ms = int(told) if told else _FOREVER_MS if labels else None
-        if table.dates is None:
-            rows = rows.with_columns(timestamp=pl.lit(-_FOREVER_MS // 10).cast(pl.Datetime("ms")))
-            expiry_ms = _FOREVER_MS
-        return JoinedColumn(source, table.name, rows, labels, table.by_date, expiry_ms)
+    def _expiry_ms(self, name: str, column: str) -> int | None:
+        told, rule = self._expiries.named(column) or self._expiries.get(name), self._saved.get(key(column))
+        return int(told) if told else rule["expiry_ms"] if rule else None
+
+
+def _column(
+    source: int, table: Keyed, rows: pl.DataFrame, column: str, expiry_ms: int | None
+) -> JoinedColumn:
+    values = rows[f"+{column}"].alias("+value")
+    labels = labels_of(column, values.drop_nulls().unique()) if values.dtype == pl.String else ()
+    rows = rows.select("^(symbol|timestamp)$", values)
+    if table.dates is None:
+        rows = rows.with_columns(timestamp=pl.lit(-_FOREVER_MS // 10).cast(pl.Datetime("ms")))
+    if table.dates is None or (labels and expiry_ms is None):
+        expiry_ms = _FOREVER_MS
+    return JoinedColumn(source, table.name, rows, labels, table.by_date, expiry_ms)
 
 
 def openings(market: Market) -> Array:
@@ -139,10 +175,12 @@ def _milliseconds(text: str) -> str:
     return "0" if text.rstrip("dhms") == "0" else str(min(parse_duration(text), _FOREVER_MS))
 
 
-def _described(table: Keyed, lag_ms: int) -> str:
-    names, file = table.columns, Path(table.name).name  # notes go into the report, which gets passed on
-    listed = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+def _described(table: Keyed, lag_ms: int | None) -> str:
+    names, file = (
+        listed(table.columns, 6),
+        Path(table.name).name,
+    )  # notes go into the report, which gets passed on
     if table.dates is None:
-        return f"Joined {listed} from {file}, which has no dates, as if known all along."
+        return f"Joined {names} from {file}, which has no dates, as if known all along."
     lag = f" plus {format_duration(lag_ms)}" if lag_ms else ""
-    return f"Joined {listed} from {file}, as known at its {table.dates!r}{lag}."
+    return f"Joined {names} from {file}, as known at its {table.dates!r}{lag}."

@@ -11,6 +11,7 @@ from tapecast.market.readers.numbers import parse_numbers
 from tapecast.market.readers.raw import Raw
 
 MAX_CATEGORIES = 256
+MODELLED_CATEGORIES = 32  # the commonest become an input each; more would fill the memory
 EMPTY = re.compile(r"(?i)^(|\.|-+|—|#?n/?a|nan|null|none|<na>|\\n|[+-]?inf(inity)?|#div/0!)$")
 FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "是": 1.0, "否": 0.0}
 _NUMBER = r"^\W{0,3}\d[\d.,\s'’]*([eE][+-]?\d+|[KMBT万亿])?\W?$"

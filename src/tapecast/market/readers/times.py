@@ -127,9 +127,12 @@ def _parse_text(
     sample = text.head(200).drop_nulls().str.strip_chars()
     if may_be_time_of_day and sample.str.contains(r"^\d{1,6}$").all() and "%H" not in (date_format or "%H"):
         date_format = None  # 100101 is a time here, though it would fit %y%m%d
+    iso = _ISO.fullmatch(sample[0] if len(sample) else "")
+    if iso and not (date_format or "").startswith("%Y"):
+        date_format = None  # it is meant for another of the files
     if date_format and (times := _parse_as_told(text.str.strip_chars(), date_format)):
         return times
-    if iso := _ISO.fullmatch(sample[0] if len(sample) else ""):
+    if iso:
         form = f"%Y{iso[1]}%m{iso[1]}%d" + (f"{iso[2]}%H:%M:%S%.f{iso[3]}" if iso[2] else "")
         wall = text.str.to_datetime(form, time_unit="us", strict=False).dt.replace_time_zone(None)
         if wall.null_count() == text.null_count():
