@@ -40,8 +40,6 @@ def test_a_flag_a_constant_and_gaps():
     assert list(flag) == ["x:score", "x:missing"]
     np.testing.assert_array_equal(np.sign(flag["x:score"]), np.where(NORMAL > 1.5, 0, np.sign(NORMAL)))
     np.testing.assert_allclose(encoded(0 * NORMAL + 7)["x:score"], 0, atol=1e-9)
-    with pytest.raises(InputError, match="'x' has no value"):
-        encoded(np.nan * NORMAL)
 
 
 def test_categories_are_known_by_label():

@@ -27,7 +27,7 @@ from tapecast.names import listed
 from tapecast.outputs import write_parquet
 
 MAX_GROUPS = 1_000
-_SAMPLE_CELLS = 100_000  # searched for an input that knows the outcome
+_SAMPLE_CELLS, _SAMPLE_STEPS = 100_000, 100  # searched for an input that knows the outcome
 
 
 def run_settings(market: Source, first: int, stop: int, /, **chosen: Any) -> RunSettings:
@@ -66,7 +66,7 @@ def make_run(
         forecasts, quotes = _beside(market, [forecasts]), _beside(market, quoted)
     else:
         forecasts, quotes = collected(forecasts), pl.concat(quoted, how="diagonal")
-    steps = max(_SAMPLE_CELLS // len(market.symbols), 10 * settings["horizons"][-1])
+    steps = max(_SAMPLE_CELLS // len(market.symbols), 10 * settings["horizons"][-1], _SAMPLE_STEPS)
     leaks = leaking_inputs(market.steps(max(first, stop - steps), stop), settings)
     notes = [*notes, *merging_notes, *_closing_notes(market, settings), *_failure_notes(failures, fits)]
     metrics = compute_metrics(forecasts, quotes, settings, leaks, notes)

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import polars as pl
 
+from tapecast.evaluation.panel import NO_CHANGE
 from tapecast.evaluation.records import Comparison, Metrics, Score
 from tapecast.evaluation.scoring.metrics import METRICS, R2, RANK_IC, CrossSection, Metric
 
@@ -29,10 +30,12 @@ def entry_price(entry: str) -> str:
 def ranked_scores(metrics: Metrics) -> dict[int, list[Score]]:
     """The scores of each horizon, highest R² first. Scores with no unit follow, by rank IC."""
 
-    def order(score: Score) -> tuple[int, bool, float]:
+    def order(score: Score) -> tuple[int, int, float]:
         r2 = R2.of(score)
-        return score["horizon"], r2 is None, -((RANK_IC.of(score) or 0) if r2 is None else r2)
+        tier = 1 if r2 is None else 2 if score["model"] == NO_CHANGE and unitless_only else 0
+        return score["horizon"], tier, -((RANK_IC.of(score) or 0) if r2 is None else r2)
 
+    unitless_only = not any(map(R2.test_of, metrics["scores"]))
     horizons: dict[int, list[Score]] = {}
     for score in sorted(metrics["scores"], key=order):
         horizons.setdefault(score["horizon"], []).append(score)

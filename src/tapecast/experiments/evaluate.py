@@ -116,6 +116,8 @@ def evaluate(
     if not any(
         _has_outcomes(market, plan, splits[0].train, *part) for part in part_bounds(market, first, stop)
     ):
+        if sample.members is not None and not market.steps(first, stop).eligible.any():
+            raise InputError(f"No stock is in the --universe from {market.days[first]} on, the test days.")
         raise InputError(
             "Too few rows: no test step has its history, its outcome and, in a book, both sides. "
             "Widen the test period."

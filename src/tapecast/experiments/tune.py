@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -54,7 +54,7 @@ class Tuning:
     metric: str
     search: Period  # these days chose the best trial
     check: Period  # these later ones chose nothing, so they can confirm it
-    trials: list[Trial]
+    trials: list[Trial] = field(repr=False)
 
     def __str__(self) -> str:
         outcome = "beat the defaults" if self.improved else "fell short, so the defaults stay"

@@ -33,11 +33,6 @@ class Encoding:
     def fit(cls, name: str, market: Market) -> "Encoding":
         known = market.eligible & np.isfinite(market.extras[name])
         values = market.extras[name][known]
-        if not len(values):
-            raise InputError(
-                f"The input {name!r} has no value from {market.days[0]} to {market.days[-1]}, the training "
-                "days. Check its symbols and dates with `tapecast inspect`, or leave it out of --features."
-            )
         if name in market.categories:
             # By label, since the codes depend on which categories later rows bring.
             codes = zip(*np.unique(values, return_counts=True), strict=True)

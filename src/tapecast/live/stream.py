@@ -16,7 +16,7 @@ from tapecast.live.clock import LiveClock
 from tapecast.live.extras import LiveExtras
 from tapecast.live.rows import Row, parse_moment, parse_row, parse_symbol
 from tapecast.market.by_symbol import PerSymbol
-from tapecast.market.extras.joins import Joins
+from tapecast.market.extras.joins import Durations, Joins
 from tapecast.market.market import LEVEL_FIELDS, Market
 from tapecast.market.readers.raw import Hints
 from tapecast.market.timing import Timing
@@ -64,8 +64,8 @@ class Stream:
         stamps: PerSymbol = None,
         timezone: PerSymbol = None,
         join: Any = None,
-        lag: PerSymbol = None,
-        expire: PerSymbol = None,
+        lag: Durations = None,
+        expire: Durations = None,
         universe: Any = None,
         date_format: str | None = None,
     ) -> None:

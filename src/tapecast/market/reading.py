@@ -18,7 +18,7 @@ from tapecast.market.by_symbol import PerSymbol
 from tapecast.market.clock import clock_of
 from tapecast.market.durations import parse_duration
 from tapecast.market.extras.attach import Change, Extras
-from tapecast.market.extras.joins import JoinRules
+from tapecast.market.extras.joins import Durations, JoinRules
 from tapecast.market.halts import without_halts
 from tapecast.market.market import Clock, Kind, Market
 from tapecast.market.notes import Notes
@@ -48,8 +48,8 @@ def read(
     features: Names = None,
     carry: Names = None,
     join: Any = None,
-    lag: PerSymbol = None,
-    expire: PerSymbol = None,
+    lag: Durations = None,
+    expire: Durations = None,
     universe: Any = None,
     clock: Clock | None = None,
     join_rules: JoinRules = None,
@@ -164,7 +164,7 @@ class Request:
         clean = book_market if self.kind == "book" else bar_market
         market = clean(numbered(rows, symbols), symbols, self.clock, self.notes)
         market = self.completed(market, rows, change=change)
-        self.extras.finish(self.notes)
+        self.extras.finish()
         if not (heard := market.present.any(0)).all():  # halted throughout
             market = market.select(list(compress(market.symbols, heard.flat)))
         return replace(market, notes=self.account())
@@ -211,7 +211,7 @@ def joined(
     timing.moved = set(market.notes.get("stamped_at_start", []))
     extras.prepare(market, Hints(date_format=date_format), timing, notes)
     market = extras.attach(market, pl.DataFrame())
-    extras.finish(notes)
+    extras.finish()
     added = {
         "adjustments": [*market.notes.get("adjustments", []), *notes.adjustments],
         "warnings": [*market.notes.get("warnings", []), *notes.warnings],

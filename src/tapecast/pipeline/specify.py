@@ -50,15 +50,21 @@ def specify(
         raise InputError("The data holds nothing but the --market index. Add the stocks to forecast.")
     horizons, shared = horizon_steps(horizon, market), settings.shared
     check_reach(market, ReturnLabel(horizons[-1], entry).reach)
+    span = f"{market.days[0]} to {market.days[-1]}"
     # A symbol that appears or joins the universe only later must leave no trace on the fit.
     seen = market.eligible.any(0) | (market.present.any(0) & np.isin(market.symbols, index))
-    if not seen.any():
-        raise InputError(f"No symbol is in the --universe from {market.days[0]} to {market.days[-1]}.")
+    if not market.eligible[:, ~np.isin(market.symbols, index)].any():
+        raise InputError(f"No stock is in the --universe from {span}, the training days.")
     features = market.features if shared.features else ()
     if features and not model.reads_features:
         raise InputError(
             f"{model.name} cannot read your inputs ({listed(features)}). Choose another model, or "
             f"{name}/{NO_FEATURES} to leave them out."
+        )
+    if empty := [column for column in features if np.isnan(market.extras[column][market.eligible]).all()]:
+        raise InputError(
+            f"The input {listed(empty)} has no value from {span}, the training days. Check its symbols and "
+            "dates with `tapecast inspect`, or leave it out of --features."
         )
     extra = shared.extra_horizons if market.kind == "book" else ()
     tradable = shared.tradable and market.kind == "bars" and entry == "close"

@@ -15,7 +15,7 @@ from tapecast.evaluation.backtest.scope import Outcome, Scope
 from tapecast.evaluation.backtest.summary import Benchmark, Summary, performance, result_of
 from tapecast.evaluation.run import Run, Saved
 from tapecast.market.market import Array
-from tapecast.names import Names, name_list
+from tapecast.names import Names, listed, name_list
 from tapecast.trading.rules import RULES, Rules, choose_rules, from_basis_points
 
 BUY_AND_HOLD = "buy-and-hold"
@@ -24,7 +24,7 @@ BOOK_STAKE = 100_000.0
 BAR_CAPITAL = 1_000_000.0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Backtest:
     """curves: `model, timestamp, gross, net`, the growth of 1. `buy-and-hold` is among the models. On bars so
         is `benchmark`, and `excess` is the net growth over the benchmark's.
@@ -34,6 +34,10 @@ class Backtest:
     summary: Summary
     curves: pl.DataFrame
     fills: pl.DataFrame
+
+    def __repr__(self) -> str:
+        nets = [f"{one['model']} {one['net']['return_percent']:+.2f}%" for one in self.summary["results"]]
+        return f"Backtest({self.summary['days']} days, {self.summary['rules']}, net: {listed(nets)})"
 
 
 def backtest(

@@ -53,22 +53,30 @@ def too_good(score: Score, settings: RunSettings) -> tuple[metrics.Metric, float
     return (metric, figure) if real and figure > ceiling(settings) else None
 
 
+# A table of factors often holds labels too, over horizons that the run does not forecast.
+_OTHER_HORIZONS = (2, 3, 4, 5, 7, 10, 15, 20, 30, 45, 60)
+OTHER_CEILING = 0.75  # there are few long outcomes, so chance reaches higher
+
+
 def leaking_inputs(market: Market, settings: RunSettings) -> list[LeakingInput]:
     """The user's inputs that move in step with an outcome. `market` is a sample of the test period."""
     if not settings["features"]:
         return []
     entries = ENTRIES if market.kind == "bars" else [settings["entry"]]
     labels = [ReturnLabel(horizon, entry) for horizon in {1, *settings["horizons"]} for entry in entries]
-    outcomes = {label: _standard_ranks(label.outcomes(market).ravel()) for label in labels}
+    limits = {ReturnLabel(horizon): max(OTHER_CEILING, ceiling(settings)) for horizon in _OTHER_HORIZONS}
+    limits |= dict.fromkeys(labels, ceiling(settings))
+    labels = list(limits)
+    outcomes = _standard_ranks(np.column_stack([label.outcomes(market).ravel() for label in labels]))
     found = []
     for name in settings["features"]:
         # A later price knows the outcome too, once it is set beside the present one.
-        views = [_standard_ranks((market.extras[name] / scale).ravel()) for scale in (1, market.price)]
-        correlation, label = max(
-            ((_beyond_chance(view, outcomes[label], label), label) for view in views for label in labels),
-            key=lambda pair: abs(pair[0]),
-        )
-        if abs(correlation) > ceiling(settings):
+        views = [(market.extras[name] / scale).ravel() for scale in (1, market.price)]
+        ranked = _standard_ranks(np.column_stack(views))
+        nearness = np.abs(_correlations(ranked, outcomes)[0]) / list(limits.values())
+        view, place = np.unravel_index(nearness.argmax(), nearness.shape)
+        correlation = _beyond_chance(ranked[:, view], outcomes[:, place], label := labels[place])
+        if abs(correlation) > limits[label]:
             found.append(LeakingInput(name, label, correlation))
     return found
 

@@ -9,8 +9,7 @@ import polars as pl
 
 from tapecast.errors import InputError
 from tapecast.market.as_of import latest_rows
-from tapecast.market.by_symbol import PerSymbol
-from tapecast.market.extras.joins import JoinedColumn, JoinRules, Joins
+from tapecast.market.extras.joins import Durations, JoinedColumn, JoinRules, Joins
 from tapecast.market.extras.tables import is_reserved
 from tapecast.market.extras.universe import Universe
 from tapecast.market.extras.values import MODELLED_CATEGORIES, as_numbers, find_column, labels_of, typed
@@ -36,8 +35,8 @@ class Extras:
         features: Names = None,
         carry: Names = None,
         join: Any = None,
-        lag: PerSymbol = None,
-        expire: PerSymbol = None,
+        lag: Durations = None,
+        expire: Durations = None,
         universe: Any = None,
         join_rules: JoinRules = None,
     ) -> None:
@@ -91,6 +90,14 @@ class Extras:
             raise InputError(
                 f"The limit is {MAX_EXTRAS} columns, not {len(names):,}. Choose with --features."
             )
+        counts = {name: len(labels) for name, labels in self._own.items()}
+        counts |= {name: len(column.labels) for name, column in self._joined.items()}
+        for name in self._joined if self._features is None else self._features:
+            if counts.get(name, 0) > MODELLED_CATEGORIES:
+                notes.warnings.append(
+                    f"{name!r} has {counts[name]} categories. A model tells apart the {MODELLED_CATEGORIES} "
+                    "commonest, and takes the rest as one."
+                )
         if self._universe_source is not None:
             self._universe = Universe(self._universe_source, hints, market.symbols)
             if self._universe.unpriced:
@@ -132,17 +139,9 @@ class Extras:
             members=members,
         )
 
-    def finish(self, notes: Notes) -> None:
+    def finish(self) -> None:
         """Refuse a table or a universe that has nothing to say about the data."""
         joined = self._joined or {}
-        counts = {name: len(labels) for name, labels in self._own.items()}
-        counts |= {name: len(column.labels) for name, column in joined.items()}
-        for name in joined if self._features is None else self._features:
-            if counts.get(name, 0) > MODELLED_CATEGORIES:
-                notes.warnings.append(
-                    f"{name!r} has {counts[name]} categories. A model tells apart the {MODELLED_CATEGORIES} "
-                    "commonest, and takes the rest as one."
-                )
         met = {column.source for name, column in joined.items() if name in self._met}
         if unmet := next((column for column in joined.values() if column.source not in met), None):
             dates = unmet.rows["timestamp"].dt.date()

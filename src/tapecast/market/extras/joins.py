@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import timedelta
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +24,11 @@ from tapecast.market.readers.raw import Hints
 from tapecast.market.timing import Timing
 from tapecast.names import listed
 
+Durations = PerSymbol | timedelta | Mapping[str, str | timedelta]
+
 _TIME = pl.col("timestamp")
 _FOREVER_MS = 10**14
+_HOUR_MS = DAY_MS // 24
 _DAILY_LIFE_MS = 10 * DAY_MS  # outlasts a week's holiday
 _LONGEST_DELAY_MS = 200 * DAY_MS
 _FIRST_LIFE_MS = 400 * DAY_MS
@@ -78,12 +83,12 @@ class Joins:
     """A model's `saved` rules hold wherever `lag` and `expire` say nothing."""
 
     def __init__(
-        self, join: Any = None, lag: PerSymbol = None, expire: PerSymbol = None, saved: JoinRules = None
+        self, join: Any = None, lag: Durations = None, expire: Durations = None, saved: JoinRules = None
     ) -> None:
         sources = [] if join is None else join if isinstance(join, list | tuple) else [join]
         self.sources = [*join.items()] if isinstance(join, Mapping) else [(name_of(s), s) for s in sources]
-        self._lags = BySymbol("--lag", lag, _milliseconds, key)
-        self._expiries = BySymbol("--expire", expire, _milliseconds, key)
+        self._lags = BySymbol("--lag", _as_text(lag), _milliseconds, key)
+        self._expiries = BySymbol("--expire", _as_text(expire), _milliseconds, key)
         if (self._lags or self._expiries) and not self.sources:
             raise InputError("--lag and --expire describe the tables of --join. Give one, or leave them out.")
         self._saved = {key(name): rule for name, rule in (saved or {}).items()}
@@ -107,12 +112,16 @@ class Joins:
             if not table.columns:
                 continue
             lag_ms = self._lag_ms(name, table, any_by_period)
+            if in_days := table.by_date and (table.by_period or market.clock.daily):
+                _refuse_minutes("--lag", lag_ms)
             rows = known_rows(table, market, timing, lag_ms or 0)
             self.told.append(_described(table, lag_ms))
             for theirs in table.columns:
                 if (ours := find_column(wanted, theirs) or theirs) in columns:
                     raise InputError(f"{table.name} and another table both have {theirs!r}. Rename one.")
                 expiry_ms = self._expiry_ms(name, theirs)
+                if in_days:
+                    _refuse_minutes("--expire", expiry_ms)
                 self.rules[ours] = JoinRule(lag_ms=lag_ms, expiry_ms=expiry_ms, published=table.published)
                 columns[ours] = _column(source, table, rows, theirs, expiry_ms)
         return columns
@@ -169,6 +178,22 @@ def _lives(rows: pl.DataFrame) -> Array:
     return np.nan_to_num(lives, nan=_FIRST_LIFE_MS).astype(np.int64)
 
 
+def _as_text(given: Any) -> Any:
+    if isinstance(given, Mapping):
+        return {name: _as_text(one) for name, one in given.items()}
+    if isinstance(given, timedelta):
+        return f"{given // timedelta(milliseconds=1)}ms"
+    return str(given) if isinstance(given, Real) else given
+
+
+def _refuse_minutes(option: str, duration_ms: int | None) -> None:
+    """`3m` is easily meant as three months, and as a lag it would then leak."""
+    if duration_ms and duration_ms < _HOUR_MS:
+        raise InputError(
+            f"{option} {format_duration(duration_ms)} is too short: m means minutes. For months, give days."
+        )
+
+
 def _milliseconds(text: str) -> str:
     if text.lower() == "never":
         return str(_FOREVER_MS)
@@ -176,10 +201,8 @@ def _milliseconds(text: str) -> str:
 
 
 def _described(table: Keyed, lag_ms: int | None) -> str:
-    names, file = (
-        listed(table.columns, 6),
-        Path(table.name).name,
-    )  # notes go into the report, which gets passed on
+    names = listed(table.columns, 6)
+    file = Path(table.name).name  # notes go into the report, which gets passed on
     if table.dates is None:
         return f"Joined {names} from {file}, which has no dates, as if known all along."
     lag = f" plus {format_duration(lag_ms)}" if lag_ms else ""

@@ -9,6 +9,7 @@ import polars as pl
 
 from tapecast.errors import InputError
 from tapecast.market.extras.keys import symbols_in, times_in
+from tapecast.market.extras.values import typed
 from tapecast.market.market import Array, Market
 from tapecast.market.readers.columns import key, named_keys
 from tapecast.market.readers.keyed import tables_in
@@ -25,8 +26,8 @@ class Universe:
     """Spells of membership, each with its first and last day."""
 
     def __init__(self, source: Any, hints: Hints, symbols: Collection[str]) -> None:
-        if isinstance(source, list | tuple | set):
-            source = pl.DataFrame({"symbol": list(source)})
+        if _is_list(source):
+            source = pl.DataFrame({"symbol": [str(symbol) for symbol in source]})
         raws = tables_in(source, Hints())
         self.name = raws[0].name
         spells = pl.concat([_spells(raw, hints, symbols) for raw in raws])
@@ -56,6 +57,24 @@ class Universe:
         np.add.at(changes, (np.searchsorted(days, spells["start"].to_numpy()), columns), 1)
         np.add.at(changes, (np.searchsorted(days, spells["end"].to_numpy(), "right"), columns), -1)
         return changes[:-1].cumsum(0, dtype=np.int8) > 0
+
+
+def _is_list(source: Any) -> bool:
+    """Of symbols. A pandas series is not one, since its index holds keys."""
+    return isinstance(source, list | tuple | set | pl.Series) or (
+        getattr(source, "ndim", None) == 1 and not hasattr(source, "index")
+    )
+
+
+def _flagged(raw: Raw, others: list[str]) -> pl.Series | bool:
+    """A table may have a row for every stock, and a column that says which are members."""
+    flags = [typed(raw, name) for name in others if not raw.frame[name].dtype.is_temporal()]
+    flags = [one for one in flags if one.dtype == pl.Float64 and set(one.drop_nulls().unique()) == {0, 1}]
+    if len(flags) > 1:
+        raise InputError(
+            f"{raw.name}: both {flags[0].name!r} and {flags[1].name!r} could say who is a member. Keep one."
+        )
+    return (flags[0] == 1).fill_null(False) if flags else True
 
 
 def _spells(raw: Raw, hints: Hints, symbols: Collection[str]) -> pl.DataFrame:
@@ -88,10 +107,11 @@ def _spells(raw: Raw, hints: Hints, symbols: Collection[str]) -> pl.DataFrame:
         symbol=symbols_in(raw, symbol, symbols),
         start=days(start or dated, _EARLIEST),
         end=days(end, _LATEST),
+        member=_flagged(raw, [name for name in names if dated and name not in (symbol, dated)]),
     ).filter(named)
     if dated:  # each list holds until the next
         dates = spells["start"].unique().sort()
         spells = spells.with_columns(
             end=pl.col("start").replace_strict(dates, dates.shift(-1, fill_value=_LATEST) - 1)
         )
-    return spells
+    return spells.filter("member")
