@@ -15,7 +15,10 @@ from tapecast.names import name_list
 def audit(
     data: options.Data,
     model: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Models, with commas.", show_default="crossflow")
+        list[str] | None,
+        typer.Option(
+            metavar="A,B", help="From `tapecast models`, separated by commas.", show_default="crossflow"
+        ),
     ] = None,
     cuts: Annotated[int, typer.Option(metavar="N", help="How many times to cut the data after.")] = 3,
     test_from: options.TestFrom = None,

@@ -49,7 +49,12 @@ class Costs(OptionGroup):
 class Ranking(OptionGroup):
     """Keywords of `tapecast.backtest` and `Forecaster.predict`."""
 
-    top: Annotated[int | None, _portfolio("--top", "N", "How many stocks to hold, or to list.")] = None
+    top: Annotated[
+        int | None,
+        _portfolio(
+            "--top", "N", "How many stocks to hold, or to list.", "hold a fifth, 50 at most; list all"
+        ),
+    ] = None
     portfolio: Annotated[
         str | None, _portfolio("--portfolio", "long|long-short", "Which sides to hold.", "long")
     ] = None
@@ -114,23 +119,35 @@ class Conditions(OptionGroup):
 
 def backtest(
     run: Annotated[
-        Path, typer.Argument(help="A folder written by `evaluate` or `score`.", show_default=False)
+        Path,
+        typer.Argument(metavar="RUN", help="A folder written by `evaluate` or `score`.", show_default=False),
     ],
     model: Annotated[
         list[str] | None,
-        typer.Option(metavar="A,B", help="Models, with commas.", show_default="the first seed of each"),
+        typer.Option(
+            metavar="A,B",
+            help="The run's models, separated by commas.",
+            show_default="the first seed of each",
+        ),
     ] = None,
     horizon: Annotated[
-        str | None, typer.Option(help="One of the run's: steps or a duration.", show_default="the verdict's")
+        str | None,
+        typer.Option(
+            metavar="H", help="One of the run's: steps or a duration.", show_default="the verdict's"
+        ),
     ] = None,
     capital: Annotated[
         float | None,
-        typer.Option(help="The account's size.", show_default="books 100,000 a stock, bars 1,000,000"),
+        typer.Option(
+            metavar="AMOUNT", help="The account's size.", show_default="books 100,000 a stock, bars 1,000,000"
+        ),
     ] = None,
     fills: Annotated[
-        Path | None, typer.Option(help="Write every fill to this .csv or .parquet file.")
+        Path | None, typer.Option(metavar="FILE", help="Write every fill to this .csv or .parquet file.")
     ] = None,
-    report: Annotated[Path | None, typer.Option(help="Write the run's report with this backtest.")] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write the run's report with this backtest.")
+    ] = None,
     *,
     ranking: Ranking,
     costs: Costs,

@@ -22,7 +22,9 @@ def evaluate(
     out: options.RunFolder = None,
     model: Annotated[
         list[str] | None,
-        typer.Option(metavar="A,B", help="Models, with commas.", show_default="ridge,crossflow"),
+        typer.Option(
+            metavar="A,B", help="From `tapecast models`, separated by commas.", show_default="ridge,crossflow"
+        ),
     ] = None,
     forecasts: Annotated[
         list[str] | None,
@@ -38,7 +40,7 @@ def evaluate(
     reading: options.Reading,
     output: options.Output,
 ) -> None:
-    """Compare models on days that they have not seen, beside no-change."""
+    """Compare models on days that they have not seen, against a forecast of no change."""
     from tapecast.experiments.evaluate import evaluate
 
     chosen = split.keywords() | training.keywords() | workers.keywords()

@@ -36,7 +36,10 @@ _training = partial(_option, "What to forecast, and how to train")
 _workers = partial(_option, "Where jobs run")
 
 Data = Annotated[
-    list[str], typer.Argument(help="Files, folders or globs of order books or bars.", show_default=False)
+    list[str],
+    typer.Argument(
+        metavar="DATA...", help="Files, folders or globs of order books or bars.", show_default=False
+    ),
 ]
 RunFolder = Annotated[
     Path | None, typer.Option(metavar="RUN", help="A folder for the forecasts, the metrics and the report.")
@@ -152,7 +155,10 @@ class Training(OptionGroup):
     horizon: Annotated[
         list[str] | None,
         _training(
-            "--horizon", "H", "Steps (100) or a duration (5m); several with commas.", "books 5m, bars one bar"
+            "--horizon",
+            "H",
+            "How far ahead: steps (100) or a duration (5m); several with commas.",
+            "books 5m, bars one bar",
         ),
     ] = None
     entry: Annotated[
@@ -165,10 +171,10 @@ class Training(OptionGroup):
     ] = None
     index: Annotated[
         list[str] | None,
-        _training("--market", "SYMBOL", "An index: an input, never a target."),
+        _training("--market", "SYMBOL", "An index: an input and the benchmark, never a target."),
     ] = None
     recipe: Annotated[
-        str, _training("--recipe", "default|paper", "paper: train exactly as the model's paper says.")
+        str, _training("--recipe", "default|paper", "paper: train as the model's paper says.")
     ] = "default"
     changes: Changes = None
     config: Annotated[

@@ -56,7 +56,9 @@ def score(
     forecasts: Annotated[
         str,
         typer.Argument(
-            help="A file, folder or glob of forecasts from any tool, or a run.", show_default=False
+            metavar="FORECASTS",
+            help="A file, folder or glob of forecasts from any tool, or a run.",
+            show_default=False,
         ),
     ],
     data: options.Data,
@@ -85,7 +87,10 @@ def score(
 
 def compare(
     runs: Annotated[
-        list[Path], typer.Argument(help="Two or more runs. The first is the one to beat.", show_default=False)
+        list[Path],
+        typer.Argument(
+            metavar="RUN...", help="Two or more runs. The first is the one to beat.", show_default=False
+        ),
     ],
     as_json: options.Json = False,
 ) -> None:

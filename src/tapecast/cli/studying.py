@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 def study(
     paper: Annotated[
-        str, typer.Argument(help="fdg-trans for order books, or agkn for bars.", show_default=False)
+        str,
+        typer.Argument(
+            metavar="PAPER", help="fdg-trans for order books, or agkn for bars.", show_default=False
+        ),
     ],
     data: options.Data,
     out: options.RunFolder = None,

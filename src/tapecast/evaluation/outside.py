@@ -19,6 +19,7 @@ from tapecast.market.readers.raw import Hints
 from tapecast.market.store import Source
 from tapecast.market.zones import on_one_clock
 from tapecast.names import listed
+from tapecast.outputs import protect
 
 # If a table has one of these columns, it holds the forecasts. Only the first is taken to hold returns.
 VALUE_COLUMNS = ("forecast", "score", "prediction", "pred", "factor", "signal", "alpha")
@@ -74,7 +75,9 @@ def _read(source: Any, name: str | None, market: Source, date_format: str | None
         path = Path(source)
         folder = path.parent if path.name == "forecasts.parquet" else path
         name = name or folder.resolve().name.partition(".")[0].strip("*?") or None
-        source = Run.load(folder) if (folder / RUN_MARKER).is_file() else source
+        if (folder / RUN_MARKER).is_file():
+            protect([folder / RUN_MARKER])
+            source = Run.load(folder)
     made_with = source.settings if isinstance(source, Run) else None
     table = source.forecasts if isinstance(source, Run) else _table(source, date_format)
     name = (name or "outside").lower()

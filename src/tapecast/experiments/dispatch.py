@@ -37,7 +37,7 @@ def check_workers(jobs: int | None, cluster: str | None) -> None:
 
 def complete(
     plan: Sequence[Job], market: Source, data_digest: str, work: Path, jobs: int | None, cluster: str | None
-) -> tuple[list[job_cache.Finished], list[Failure]]:
+) -> tuple[list[job_cache.JobResult], list[Failure]]:
     """The results in the order of the plan, and the jobs that have none. No-change's jobs must succeed."""
     sources = {name: source_digest(find(name)[0]) for name in {job.model for job in plan}}
     places = [
@@ -98,7 +98,8 @@ def _outcomes(
 
 
 def _run(models: Mapping[str, Model], market: Source, placed: tuple[Path, Job]) -> None:
-    MODELS.update(models)  # a worker's registry lacks a user's own
+    # A worker's registry lacks a user's own.
+    MODELS.update({name: model for name, model in models.items() if MODELS.get(name) is not model})
     place, job = placed
     run_job(job, market, place)
 

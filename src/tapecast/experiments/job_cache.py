@@ -16,7 +16,7 @@ _RECORD = "job.json"
 
 
 @dataclass(frozen=True)
-class Finished:
+class JobResult:
     parts: list[Path]  # the forecasts, in time order
     record: dict[str, Any]  # of the fit
 
@@ -32,13 +32,13 @@ def save(place: Path, parts: Iterable[pl.DataFrame], record: dict[str, Any]) -> 
         draft.write_text(json.dumps({"record": record, "parts": checksums}), encoding="utf-8")
 
 
-def load(place: Path) -> Finished | None:
+def load(place: Path) -> JobResult | None:
     """None unless the job finished and its files are as it left them."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         document = json.loads((place / _RECORD).read_bytes())
         parts = [_part(place, number) for number in range(len(document["parts"]))]
         if list(map(_checksum, parts)) == document["parts"]:
-            return Finished(parts, document["record"])
+            return JobResult(parts, document["record"])
     return None
 
 

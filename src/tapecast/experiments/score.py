@@ -14,7 +14,7 @@ from tapecast.evaluation.panel import NO_CHANGE
 from tapecast.evaluation.run import Run
 from tapecast.evaluation.scoring.diagnostics import DECAY
 from tapecast.experiments.folds import Day, steps_between
-from tapecast.labels import Horizon, ReturnLabel, check_entry, forecastable, horizon_steps
+from tapecast.labels import ENTRIES, Horizon, ReturnLabel, check_entry, forecastable, horizon_steps
 from tapecast.market import Market
 from tapecast.market.market import Array
 from tapecast.market.reading import as_market
@@ -67,7 +67,7 @@ def score(
 
     times = pl.concat(source.rows["timestamp"] for source in sources).to_numpy()
     first, last = np.searchsorted(market.times, [times.min(), times.max()]).tolist()
-    stop = min(limit, last + 1 + ReturnLabel(max(*horizons, *DECAY), "next-close").reach)
+    stop = min(limit, last + 1 + max(*horizons, *DECAY) + max(one.delay for one in ENTRIES.values()))
     indices = _symbols(index, market)
     is_target = np.isin(market.symbols, _symbols(targets, market) or _offered(sources, market))
     is_target &= ~np.isin(market.symbols, indices)

@@ -2,7 +2,7 @@
 
 from tapecast.labels.horizons import BOOK_HISTORY, Horizon, check_reach, forecastable, horizon_steps
 from tapecast.labels.returns import ENTRIES, BlendedLabel, ReturnLabel, check_entry
-from tapecast.labels.tradable import tradable_entry
+from tapecast.labels.tradable import tradable_entry, traded_entry
 
 __all__ = [
     "BOOK_HISTORY",
@@ -15,4 +15,5 @@ __all__ = [
     "forecastable",
     "horizon_steps",
     "tradable_entry",
+    "traded_entry",
 ]

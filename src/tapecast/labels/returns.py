@@ -1,6 +1,5 @@
 """The return over a horizon, from the price at which a position is entered."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,16 +11,19 @@ from tapecast.market.market import Array, Kind, Market
 
 @dataclass(frozen=True)
 class Entry:
-    """An outcome runs from `price`, `delay` steps after the forecast, to that price a horizon later."""
+    """An outcome runs from a price `delay` steps after the forecast, to the same price a horizon later."""
 
-    price: Callable[[Market], Array]
+    field: str  # of a bar
     delay: int
+
+    def price(self, market: Market) -> Array:
+        return market.fields[self.field] if market.kind == "bars" else market.price
 
 
 ENTRIES = {
-    "close": Entry(lambda market: market.price, delay=0),  # for books, the mid-price
-    "next-open": Entry(lambda market: market.fields["open"], delay=1),
-    "next-close": Entry(lambda market: market.price, delay=1),
+    "close": Entry("close", delay=0),  # for books, the mid-price
+    "next-open": Entry("open", delay=1),
+    "next-close": Entry("close", delay=1),
 }
 
 

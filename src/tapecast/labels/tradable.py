@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tapecast.labels.returns import ENTRIES
 from tapecast.market.market import Market
 
 # Real opens often equal a close by chance, but not this many times in a row while the price moves.
@@ -22,3 +23,11 @@ def tradable_entry(market: Market) -> str:
             stale += streaks[streaks >= min(STALE_STREAK, len(own))].sum() if len(own) else 0
         moving += moved.sum()
     return "next-close" if stale > STALE_SHARE * moving else "next-open"
+
+
+def traded_entry(entry: str, market: Market) -> str:
+    """The entry that forecasts were made for if it can be traded, or else the first one that can."""
+    if ENTRIES[entry].delay and ENTRIES[entry].field == "close":
+        return entry
+    first = tradable_entry(market)
+    return entry if ENTRIES[entry].delay and first == "next-open" else first

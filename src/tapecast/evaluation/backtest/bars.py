@@ -10,6 +10,8 @@ from tapecast.evaluation.backtest.ledger import Ledger
 from tapecast.evaluation.backtest.scope import Outcome, Scope, Traded, named_fills
 from tapecast.evaluation.backtest.tape import Tape
 from tapecast.evaluation.backtest.trader import BarTrader
+from tapecast.evaluation.leaderboard import entry_price
+from tapecast.evaluation.panel import shifted
 from tapecast.names import Names, name_list
 from tapecast.trading.account import ENDED_AFTER, Fees
 from tapecast.trading.portfolios import Portfolio, choose_portfolio
@@ -60,6 +62,7 @@ def trade_bars(scope: Scope, rules: list[Rules], capital: float, options: BarOpt
             forecast = expected_returns(forecast, tape.returns, scope.horizon)
         if exposures.names:
             forecast = neutralised(forecast, exposures.groups, exposures.sizes)
+        forecast = shifted(forecast, 1 - tape.entry.delay)  # the trader fills a step after it decides
         trader = BarTrader(tape, fees, capital, portfolio_for)
         trader.trade(forecast if options.replace else lasting_gain(forecast, scope.horizon))
         ledger = Ledger(len(scope.days), capital, reinvested=True)
@@ -87,7 +90,7 @@ def trade_bars(scope: Scope, rules: list[Rules], capital: float, options: BarOpt
 def _assumptions(portfolio: Portfolio, tape: Tape, rules: list[Rules], capital: float) -> list[str]:
     notes = [
         portfolio.describe(len(rules)),
-        f"Orders fill at the next {tape.entry}, but not in a suspension or against a price limit.",
+        f"Orders fill at {entry_price(tape.entry_name)}, but not in a suspension or against a price limit.",
         f"It starts with {capital:,.0f}. Shares are fractional, and holdings that stay are not resized.",
         "Gross is the same trades without their costs. Final holdings are valued at the last close.",
     ]

@@ -143,7 +143,9 @@ def _describe_rules(rules: Sequence[Rules], days: Array, *, guessed: bool) -> li
     for name in sorted({own.name for own in rules}):
         same = [own for own in rules if own.name == name]
         taxed = max(same, key=lambda own: len(own.sale_tax))
-        text = f"Market rules: {name}" + (f" for {len(same):,} symbols" if len(same) < len(rules) else "")
+        text = f"Market rules: {name}" + (
+            f" for {len(same):,} of the symbols" if len(same) < len(rules) else ""
+        )
         if guessed and name == RULES["generic"].name:
             text += ", since the symbols name no exchange whose fees are known; choose others with --rules"
         elif guessed:

@@ -10,7 +10,7 @@ from tapecast.evaluation.panel import Panel, carried_forward, shifted
 from tapecast.evaluation.price_limits import at_price_limit
 from tapecast.evaluation.quotes import quoted_bars
 from tapecast.evaluation.run import Run
-from tapecast.labels import tradable_entry
+from tapecast.labels import ENTRIES, traded_entry
 from tapecast.market.market import Array, Market
 from tapecast.trading.account import Quotes
 from tapecast.trading.rules import Rules
@@ -21,8 +21,8 @@ class Tape:
 
     def __init__(self, run: Run, panel: Panel, rules: list[Rules], participation: float | None) -> None:
         quoted = quoted_bars(run.quote_source, run.settings["step_ms"])
-        at_close = run.settings["entry"] == "next-close" or tradable_entry(quoted) == "next-close"
-        self.entry = "close" if at_close else "open"
+        self.entry_name = traded_entry(run.settings["entry"], quoted)
+        self.entry = ENTRIES[self.entry_name]
         first = int(np.searchsorted(quoted.times, panel.times[0]))
         whole = quoted.steps(first, first + len(panel.times))
         bars = whole.select(panel.symbols)
@@ -31,9 +31,9 @@ class Tape:
         self.marks = carried_forward(bars.price)
         self.returns = _returns(bars.price, self.marks, self.masked)
 
-        price = bars.fields[self.entry]
+        price = self.entry.price(bars)
         self._price = np.where(price > 0, price, shifted(self.marks, -1))
-        locks = at_price_limit(bars, self.entry, [own.price_limits for own in rules])
+        locks = at_price_limit(bars, self.entry.field, [own.price_limits for own in rules])
         depth = np.full(price.shape, np.inf)
         if participation is not None:
             depth = participation * _turnover(bars.fields["amount"], bars.fields["volume"], bars.price)
@@ -48,7 +48,7 @@ class Tape:
         entries = np.where(
             (self._to_buy > 0) & self.members & ~self.masked, price * steady / self.marks, np.nan
         )
-        entries[0] = np.nan
+        entries[: self.entry.delay] = np.nan
         ever = self.members.any(axis=0)
         self.held = buy_and_hold(entries[:, ever], steady[:, ever])
 
@@ -62,7 +62,8 @@ class Tape:
     def _mean_growth(self, bars: Market) -> Array:
         """Equal weights in each step's members, from the price at which the portfolio first trades."""
         returns = _returns(bars.price, carried_forward(bars.price), bars.suspect)
-        returns[1:2] = (bars.price / bars.fields[self.entry] - 1)[1:2]
+        first = np.s_[self.entry.delay : self.entry.delay + 1]
+        returns[: first.start], returns[first] = np.nan, (bars.price / self.entry.price(bars) - 1)[first]
         if bars.members is not None:  # a suspended member is still one when it reopens
             members = carried_forward(np.where(bars.present, bars.members, np.nan)) == 1
             returns[1:][~members[:-1]] = np.nan

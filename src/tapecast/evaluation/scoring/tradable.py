@@ -6,22 +6,23 @@ from tapecast.evaluation.panel import Panel, Table, shifted
 from tapecast.evaluation.price_limits import at_price_limit
 from tapecast.evaluation.quotes import quoted_bars
 from tapecast.evaluation.records import RunSettings
-from tapecast.labels import ReturnLabel, tradable_entry
+from tapecast.labels import ENTRIES, ReturnLabel, traded_entry
 from tapecast.market.market import Array
 
 
 class TradableReturns:
     def __init__(self, quotes: Table, settings: RunSettings) -> None:
         self.market = quoted_bars(quotes, settings["step_ms"])
-        self.entry = "next-close" if settings["entry"] == "next-close" else tradable_entry(self.market)
+        self.entry = traded_entry(settings["entry"], self.market)
 
     def over(self, horizon: int, panel: Panel) -> Array:
         return self._on(panel, ReturnLabel(horizon, self.entry).outcomes(self.market))
 
     def unlocked(self, horizon: int, panel: Panel) -> Array:
         """The same, but NaN where that first price is at a price limit."""
-        locks = at_price_limit(self.market, self.entry.removeprefix("next-"))
-        return np.where(self._on(panel, shifted(locks, 1)) == 0, self.over(horizon, panel), np.nan)
+        entry = ENTRIES[self.entry]
+        locks = at_price_limit(self.market, entry.field)
+        return np.where(self._on(panel, shifted(locks, entry.delay)) == 0, self.over(horizon, panel), np.nan)
 
     def days(self, panel: Panel) -> Array:
         return self.market.days[np.searchsorted(self.market.times, panel.times)]

@@ -73,7 +73,7 @@ class WindowEnsemble(nn.Module):
         )
 
     def forward_in_training(self, x: Tensor, *others: Tensor) -> Tensor:
-        """Half the windows as they are and half mirrored, which teaches the same at half the cost."""
+        """Half the windows as they are and half mirrored, which has the same effect at half the cost."""
         if self.mirror is None:
             return self(x, *others)
         half = len(x) // 2
