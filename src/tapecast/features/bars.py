@@ -18,6 +18,8 @@ from tapecast.market.market import BAR_FIELDS, DAY_MS, Array, Clock, Market
 HALF_LIVES = (1.5, 4, 12, 40)  # bars
 RETURNS, GAPS, SHAPE = "recent returns", "overnight gaps", "shape of the bar"
 ACTIVITY, RISK, HISTORY = "trading activity", "range and volatility", "length of history"
+# With closes alone, a gap is the whole return, and a bar has no shape or range.
+GROUPS_OF_CLOSES = {GAPS: RETURNS, SHAPE: RETURNS, RISK: "volatility"}
 _CLIP = 5.0
 
 

@@ -1,5 +1,6 @@
 """The names and roles of a model's inputs. A model saves its schema, and finds its inputs by name."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -41,10 +42,10 @@ class Schema:
     def places(self, *roles: Role) -> list[int]:
         return [place for place, column in enumerate(self.columns) if column.role in roles]
 
-    def groups(self) -> dict[str, list[int]]:
+    def groups(self, renamed: Mapping[str, str] | None = None) -> dict[str, list[int]]:
         groups: dict[str, list[int]] = {}
         for place, column in enumerate(self.columns):
-            groups.setdefault(column.group, []).append(place)
+            groups.setdefault((renamed or {}).get(column.group, column.group), []).append(place)
         return groups
 
     def mirror(self) -> tuple[Array, Array]:

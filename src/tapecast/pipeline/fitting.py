@@ -52,6 +52,7 @@ class TrainingSet:
     encoded: Array  # (steps, symbols, learned labels)
     weights: Array
     scored: Array  # the rows that calibrate it
+    closes_only: bool
 
 
 def fit(
@@ -92,7 +93,13 @@ def fit(
         if estimator.learns:
             encoded = _encoded(spec, market, inputs, transform, group)
             training = TrainingSet(
-                spec, inputs, transform, encoded, transform.weights(inputs), scored & group
+                spec,
+                inputs,
+                transform,
+                encoded,
+                transform.weights(inputs),
+                scored & group,
+                market.closes_only,
             )
             fits = _fit_members(estimator, training, market, explain=explain and not first)
             estimator.members, first = [one.member for one in fits], first or fits[0]
@@ -133,7 +140,7 @@ def fit_member(
     longest = split.held_out_labels[..., task.asked[len(spec.horizons) - 1]]
     usable = training.scored[block] & ~np.isnan(outputs[..., 0] + longest)
     steps, symbols = np.nonzero(usable)
-    importance = held_out.importance(estimator, member, split) if explain else {}
+    importance = held_out.importance(estimator, member, split, training.closes_only) if explain else {}
     return MemberFit(member, curve, HeldOut(steps + block.start, symbols, forecasts[usable]), importance)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tapecast.features import bars
 from tapecast.features.inputs import Inputs
 from tapecast.market.market import Array
 from tapecast.models.estimator import Estimator, TrainValSplit, has_label, thinned
@@ -19,7 +20,9 @@ def held_out_outputs(estimator: Estimator, member: Any, split: TrainValSplit) ->
     return outputs[-len(split.held_out_labels) :]
 
 
-def importance(estimator: Estimator, member: Any, split: TrainValSplit) -> dict[str, float]:
+def importance(
+    estimator: Estimator, member: Any, split: TrainValSplit, closes_only: bool
+) -> dict[str, float]:
     """The rise in squared error, in per cent, when a group of inputs is shuffled over stocks and steps."""
     task, rng = estimator.task, np.random.default_rng(0)
     labelled = np.cumsum(has_label(split.held_out_labels).sum(1)[::-1])
@@ -41,9 +44,11 @@ def importance(estimator: Estimator, member: Any, split: TrainValSplit) -> dict[
     if not (whole := loss(values)):
         return {}
     rises = {}
-    for group, columns in task.schema.groups().items():
+    for group, columns in task.schema.groups(bars.GROUPS_OF_CLOSES if closes_only else {}).items():
         cells = rows[0][:, None], rows[1][:, None], columns
         kept = values[cells]
+        if (kept == kept[0]).all():  # the data lacks these inputs
+            continue
         values[cells] = rng.permutation(kept)
         rises[group] = 100 * (loss(values) / whole - 1)
         values[cells] = kept
