@@ -1,9 +1,13 @@
 """Closes alone: one series, or a column per ticker. All prices are simulated."""
 
+import json
+import re
+
 import numpy as np
 import polars as pl
 import pytest
 
+from tapecast import Forecaster, simulate_bars
 from tapecast.errors import InputError
 from tapecast.market import read
 from tapecast.market.readers.keyed import read_keyed
@@ -25,6 +29,7 @@ def wide(header, columns=CLOSES, lead="{day}"):
         ([",{}"], "{day}", "000001,600519"),
         (["Daily close price", "", "Datum,{}"], "{day}", "QA,QB,QC,QD,QE"),
         (["Ticker,{}", "Date,,"], "{day}", "QA,QB"),
+        ([",{}", ",Last Price,Last Price", "Dates,PX_LAST,PX_LAST"], "{day}", "QA US Equity,QB US Equity"),
         (["No,Year,date,{}"], "{n},2024,{day}", "qa,qb"),
     ],
 )
@@ -42,8 +47,16 @@ def test_one_ticker_can_be_chosen(save):
     np.testing.assert_array_equal(market.price, CLOSES[:, 1:2])
 
 
-def test_fields_joined_to_tickers(save):
-    market = read(save(wide(["Date,Close_QA,Close_QB,Volume_QA,Volume_QB"], CLOSES[:, :4])))
+@pytest.mark.parametrize(
+    "names",
+    [
+        "Close_QA,Close_QB,Volume_QA,Volume_QB",
+        "QA.Adjusted,QB.Adjusted,QA.Volume,QB.Volume",
+        "QA,QB,QA Vol.,QB Vol.",
+    ],
+)
+def test_fields_joined_to_tickers(save, names):
+    market = read(save(wide([f"Date,{names}"], CLOSES[:, :4])))
     assert market.symbols == ("QA", "QB")
     np.testing.assert_array_equal(market.price, CLOSES[:, :2])
 
@@ -64,6 +77,49 @@ def test_a_volume_is_no_second_stock(save):
     volume = np.random.default_rng(1).integers(1000, 90_000, 40)
     market = read(save(wide(["Data,Zamkniecie,Wolumen"], np.c_[CLOSES[:, 0], volume])))
     np.testing.assert_array_equal(market.price, CLOSES[:, :1])
+
+
+@pytest.mark.parametrize("form", ["%Y-%m", "%Y%m", "%YM%m", "%m/%Y", "%b-%Y", "%b %y", "%Y年%m月"])
+def test_a_month_is_known_on_its_last_day(save, form):
+    months = np.datetime64("2015-01") + np.arange(40)
+    rows = [
+        f"{month.item().strftime(form)},{close}" for month, close in zip(months, CLOSES[:, 0], strict=True)
+    ]
+    market = read(save(["Period,Close", *rows]))
+    np.testing.assert_array_equal(market.days, (months + 1).astype("datetime64[D]") - 1)
+
+
+def test_days_without_a_year_are_no_months(save):
+    rows = [f"{day.item():%b %d},{close}" for day, close in zip(DAYS, CLOSES[:, 0], strict=True)]
+    with pytest.raises(InputError, match="'Jan 02' is not a date"):
+        read(save(["Date,Close", *rows]))
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "unit"),
+    [
+        ("Date,Close", '{day},"{0},{1:03}"', 1000),
+        ("Date;Close;Volume", "{day};{0},{1:03};12345", 1),
+        ("Date,Close,Change", '{day},{0}.{1:03},"0,5%"', 1000),
+    ],
+)
+def test_three_digits_after_the_only_mark(save, header, row, unit):
+    thousandths = (CLOSES[:, 0] * 1000).round().astype(int)
+    rows = [row.format(*divmod(close, 1000), day=day) for day, close in zip(DAYS, thousandths, strict=True)]
+    np.testing.assert_allclose(read(save([header, *rows])).price[:, 0], CLOSES[:, 0] * unit)
+
+
+def test_coingeckos_market_values_are_no_symbol(save):
+    rows = [[1_704_067_200_000 + 86_400_000 * day, close] for day, close in enumerate(CLOSES[:, 0].tolist())]
+    reply = {"market_caps": [[time, close * 1e6] for time, close in rows], "prices": rows}
+    np.testing.assert_array_equal(read(save(json.dumps(reply), "ACME.json")).price, CLOSES[:, :1])
+
+
+def test_a_model_of_closes_credits_only_what_closes_show():
+    closes = simulate_bars(stocks=6, days=200).market.to_polars().select("timestamp", "symbol", "close")
+    groups = " ".join(Forecaster("ridge").fit(closes, explain=True).importance)
+    assert "returns" in groups
+    assert not re.search("gap|shape|range|activity|volume|liquidity", groups)
 
 
 TICKS = [f"2024-01-02 10:00:{step**2 / 10:06.3f},50.1,3" for step in range(20)]
@@ -88,8 +144,8 @@ def test_what_is_no_table_of_prices_is_named(save, lines, options, message):
 
 
 def test_negative_numbers_as_spreadsheets_write_them(save):
-    rows = [f"2024-01-{day},{cell}" for day, cell in enumerate(["−0.5", "(0.5)", "0.5-", "-.5"], 15)]
-    assert read_keyed(save(["date,value", *rows]))["value"].to_list() == [-0.5] * 4
+    rows = [f"2024-01-{day},{cell}" for day, cell in enumerate(["−0.5", "(0.5)", "0.5-", "-.5"] * 4, 15)]
+    assert read_keyed(save(["date,value", *rows]))["value"].to_list() == [-0.5] * 16
 
 
 def test_a_keyed_table_needs_no_prices(save):

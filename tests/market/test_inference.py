@@ -174,3 +174,45 @@ def test_infinite_cells_and_a_row_of_tickers_refuse_nothing(save):
     header = ["Ticker,Date,Open,High,Low,Close,Adj Close", ",,3IN.L,3IN.L,3IN.L,3IN.L,3IN.L"]
     rows = ["3IN,2024-01-02,9,11,9,10,-inf", "3IN,2024-01-03,9,11,9,10.5,1.79769313486232E+308"]
     assert read(save(header + rows)).price.ravel().tolist() == [10, 10.5]
+
+
+@pytest.mark.parametrize(
+    ("header", "form", "encoding"),
+    [
+        ("Date,P1,P2,P3,P4,Q,Adj Close", "{date},{open},{high},{low},{close},{volume},{adjusted}", "utf-8"),
+        (
+            "날짜,종가,전일비,시가,고가,저가,거래량",
+            "{date},{close},{change},{open},{high},{low},{volume}",
+            "cp949",
+        ),
+        (
+            "日付,始値,高値,安値,終値,VWAP,出来高",
+            "{date},{open},{high},{low},{close},{mean},{volume}",
+            "cp932",
+        ),
+    ],
+)
+def test_other_columns_are_not_taken_for_a_bars_own(save, header, form, encoding):
+    table = bars()
+    further = table.with_columns(
+        adjusted=pl.col("close") * 8,
+        change=pl.col("close").diff().abs().fill_null(0.1).round(2),
+        mean=pl.mean_horizontal(PRICES),
+    )
+    assert_same(
+        read(save([header, *rows_of(further, form)], encoding=encoding)),
+        read(table.drop("amount"), symbol="ACME"),
+    )
+
+
+def test_an_open_and_a_close_are_no_two_stocks(save):
+    table = bars()
+    market = read(save(["Tag,Schluss,Anfang", *rows_of(table, "{date},{close},{open}")]))
+    for name in ("open", "close"):
+        np.testing.assert_array_equal(market.fields[name][:, 0], table[name])
+
+
+def test_rows_of_dividends_and_summaries_do_not_refuse_a_file(save):
+    rows = ["Date,Open,High,Low,Close", *rows_of(bars(), "{date},{open},{high},{low},{close}")]
+    odd = "\n".join([*rows[:9], f"{rows[8][:10]},0.24 Dividend,,,", *rows[9:], ",Highest:51.2,Lowest:44.1"])
+    assert_same(read(save(odd, "odd/ACME.csv")), read(save(rows)))

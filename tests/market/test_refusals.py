@@ -21,7 +21,7 @@ BOOK = ["time,symbol,bid1,bsize1,ask1,asize1", "2024-01-02 10:00:00,A,9.5,100,11
         ([GOOD, GOOD], {}, "fit two readings.*open=2.*close=5 or .*open=5"),
         ([f"{HEADER},Close", f"{GOOD},10"], {}, "both 'close' and 'Close' could be close"),
         (["A title", HEADER, GOOD, "", "2024-01-03,9,11,9,ten"], {}, "row 5, column 'close': 'ten' is not a"),
-        ([HEADER, '2024-01-02,9,11,9,"1,234"'], {}, "'1,234' has either a decimal comma or a thousands"),
+        (["date;close", "2024-01-02;1,234"], {}, "'1,234' has either a decimal comma or a thousands"),
         ([HEADER, "2024-01-02,9,11,9,9.5", '2024-01-03,9,11,9,"9,5"'], {}, "row 3.*'9,5' is not a number"),
         ([HEADER, GOOD, "2024-01-03,9,1,234.5,9,10"], {}, "row 3 has 6 cells, but the header names 5"),
         ([HEADER, GOOD, '2024-01-03,"9,11,9,10', GOOD], {}, "row 3: a quotation mark"),

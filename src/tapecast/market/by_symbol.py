@@ -1,5 +1,6 @@
 """An option with a value for all symbols, or `SYMBOL=VALUE` for some."""
 
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from tapecast.errors import InputError
@@ -60,7 +61,7 @@ def match_symbols(written: Iterable[str], symbols: Collection[str]) -> dict[str,
     known = {canonical_symbol(symbol.upper()): symbol for symbol in symbols} | {s: s for s in symbols}
     matches = {}
     for text in written:
-        plain = text.strip().strip("'=\"")
+        plain = unicodedata.normalize("NFKC", text).strip().strip("'=\"")
         padded = [plain.zfill(6), f"{plain}.HK"] if plain.isdigit() else []
         spellings = [text, plain, *(canonical_symbol(one.upper()) for one in (plain, *padded))]
         if match := next((known[one] for one in spellings if one in known), None):

@@ -130,9 +130,8 @@ class Timing:
 def _bar_step(table: pl.DataFrame) -> int:
     rows = table.select(_SYMBOL, _TIME.dt.epoch("ms")).filter(table["close"].is_not_null())
     if len(rows) > _SAMPLE_ROWS:
-        rows = rows.filter(
-            _TIME.le(int(np.partition(rows["timestamp"].to_numpy(), _SAMPLE_ROWS)[_SAMPLE_ROWS]))
-        )
+        times = rows["timestamp"].to_numpy()
+        rows = rows.filter(times <= np.partition(times, _SAMPLE_ROWS)[_SAMPLE_ROWS])
     rows = rows.with_columns(_SYMBOL.hash()).sort("symbol", "timestamp")
     return rule.bar_step(rule.earliest_gaps(rows["timestamp"].to_numpy(), rows["symbol"].rle_id().to_numpy()))
 

@@ -15,7 +15,7 @@ from tapecast.market.readers.numbers import is_number, parse_numbers
 from tapecast.market.readers.raw import Hints, Raw
 from tapecast.market.readers.refusals import check_has_times, check_not_orders
 from tapecast.market.readers.stamps import time_columns
-from tapecast.market.readers.times import DAY, Times, parse_column, parse_times
+from tapecast.market.readers.times import DAY, MINUTE, Times, parse_column, parse_times
 from tapecast.market.readers.updates import update_flags
 
 _SHARE_SERIES = ["EQ", "BE", "BZ", "SM", "ST"]  # an Indian stock moves between these
@@ -33,7 +33,9 @@ def canonical_rows(raw: Raw, hints: Hints, notes: Notes) -> tuple[Layout, pl.Dat
     is_data = data_rows(raw, layout, [*prices, *layout.wide], times, hints)
     if "series" in fields:
         is_data &= ~_other_securities(raw.frame[fields["series"]], is_data, notes)
-    numbers = parse_numbers(raw, layout.number_types, is_data)
+    # A bar without a close is set aside later, whatever else it holds, such as Yahoo's "0.24 Dividend".
+    priced = is_data & raw.frame[fields["close"]].is_not_null() if "close" in fields else is_data
+    numbers = parse_numbers(raw, layout.number_types, priced)
     symbols = _symbols(raw, layout, hints, is_data, times)
     table = {
         "row": pl.int_range(raw.first_row, raw.first_row + len(is_data), dtype=pl.UInt32, eager=True),
@@ -62,7 +64,8 @@ def canonical_rows(raw: Raw, hints: Hints, notes: Notes) -> tuple[Layout, pl.Dat
         notes.tell("Each column was read as the closes of the symbol that it is named for.")
         rows = to_long(raw.name, rows, closes, "close")
     # Rows of one time keep their order, so a file with its newest row first is turned round.
-    change = times.wall.diff()
+    east = 0 if times.offset is None else times.offset.fill_null(0).cast(pl.Int64) * MINUTE
+    change = (times.wall - east).diff()
     return layout, rows.reverse() if (change < 0).sum() > 2 * (change > 0).sum() else rows
 
 

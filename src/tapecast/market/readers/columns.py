@@ -15,25 +15,29 @@ from tapecast.market.readers.updates import UPDATE_FIELDS, update_fields
 
 # Names are compared as `key` spells them. Where a table has two for one field, the earlier here wins.
 _SHARED = {
-    "timestamp": "localtimestamp timestamp tsrecv tsevent datetime tradetime mdtime updatetime ticktime "
-    "time opentime 日期时间 时间 交易时间 成交时间 最后修改时间 unix t",
+    "timestamp": "localtimestamp candledatetimeutc timestamp tsrecv tsevent datetime tradetime mdtime "
+    "updatetime ticktime time opentime 日期时间 时间 交易时间 成交时间 最后修改时间 unix t",
     "date": "date dates tradedate mddate tradingday tradingdate dlycaldt trddt traddt day "
     "日期 交易日期 交易日",
     "symbol": "symbol permno ticker tscode windcode securityid stockcode stkcd tckrsymb code instrumentid "
     "instrument orderbookid sym ric 股票代码 证券代码 合约代码 代码 stock name",
-    "open": "open openprice openingprice openpx openprc dlyopen opnpric 开盘 开盘价 今开 今开盘 o",
+    "open": "open openprice openingprice openpx openprc dlyopen opnpric opnprc mopnprc 开盘 开盘价 "
+    "今开 今开盘 開盤價 始値 시가 apertura abertura otwarcie eröffn ouv o",
     "prev_close": "prevclose preclose previousclose precloseprice preclosepx prevcloseprice lastclose "
     "前收盘 前收盘价 昨收 昨收盘 昨收价",
     "confirmed": "confirmed",
 }
-_CLOSES = "close closeprice closingprice closepx closelast prc dlyprc dlyclose clspric 收盘 收盘价"
+_CLOSES = (
+    "close closeprice closingprice closepx closelast prc dlyprc dlyclose clspric clsprc mclsprc "
+    "收盘 收盘价 收盤價 終値 종가"
+)
 _OWN = {
     "bars": {
         "high": "high highprice highpx highestprice askhi dlyhigh 最高 最高价 h",
         "low": "low lowprice lowpx lowestprice bidlo dlylow 最低 最低价 l",
         "close": f"{_CLOSES} last lastprice pxlast price c",
         "volume": "volume vol totalvolume realvolume dlyvol tottrdqty ttltrdqnty ttltradgvol "
-        "noofshares 成交量 出来高 거래량 v",
+        "noofshares dnshrtrd 成交量 出来高 거래량 v",
         "tick_volume": "tickvol tickvolume",
         "amount": "amount money amt 成交额 成交金额 totalturnover tottrdval ttltrfval quotevolume turnover",
         "change": "涨跌额",

@@ -9,13 +9,17 @@ _WEEKDAY = r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+"
 _READINGS = {
     r"^\d{4}-\d\d?-\d\d?$": ["%Y-%m-%d"],
     r"^\d{8}$": ["%Y%m%d"],
-    r"^\d{6}$": ["%y%m%d", "%d%m%y", "%m%d%y"],
+    r"^\d{6}$": ["%y%m%d", "%d%m%y", "%m%d%y", "%Y%m"],
     r"^\d\d?-\d\d?-\d{4}$": ["%m-%d-%Y", "%d-%m-%Y"],
     r"^\d\d?-\d\d?-\d\d?$": ["%m-%d-%y", "%d-%m-%y", "%y-%m-%d"],
     r"^\d\d?-[A-Za-z]{3}-\d{4}$": ["%d-%b-%Y"],
     r"^\d\d?-[A-Za-z]{3}-\d\d$": ["%d-%b-%y"],
     r"^[A-Za-z]{3}-\d\d?-\d{4}$": ["%b-%d-%Y"],
     r"^\d{4}-[A-Za-z]{3}-\d\d?$": ["%Y-%b-%d"],
+    r"^\d{4}-\d\d?$": ["%Y-%m"],
+    r"^\d\d?-\d{4}$": ["%m-%Y"],
+    r"^[A-Za-z]{3}-\d{4}$": ["%b-%Y"],
+    r"^[A-Za-z]{3}-\d\d$": ["%b-%y"],
 }
 
 
@@ -35,6 +39,7 @@ def parse_dates(text: pl.Series) -> pl.Series:
     plain = (
         spelled.str.replace(_WEEKDAY, "")
         .str.replace(r"(\d)(st|nd|rd|th)\b", "${1}")
+        .str.replace(r"^(\d{4})[Mm](\d)", "$1-$2")
         .str.replace(r"([A-Za-z]{3})[A-Za-z]*", "-${1}-")
         .str.replace_all(r"([-/.,\s]|[^[:ascii:]])+", "-")  # 年 and 년 too
         .str.strip_chars("-")
@@ -60,9 +65,12 @@ def _from_taiwanese(plain: pl.Series) -> pl.Series:
 
 
 def _best_reading(spelled: pl.Series, plain: pl.Series, formats: list[str]) -> pl.Series:
-    readings = {form: plain.str.to_date(form, strict=False) for form in formats}
+    readings = {
+        form: plain.str.to_date(form, strict=False) if "%d" in form else _month_ends(spelled, plain, form)
+        for form in formats
+    }
     # Taking the day for a two-digit year gives valid dates, but years apart.
-    short_year = formats[0].startswith("%y") or formats[-1].startswith("%y")
+    short_year = any(form.startswith("%y") for form in formats)
     faults = {
         form: (
             dates.null_count(),
@@ -78,6 +86,15 @@ def _best_reading(spelled: pl.Series, plain: pl.Series, formats: list[str]) -> p
             row = differ[0]
             raise AmbiguousDate(spelled[row], [readings[best][row], readings[rival][row]], [best, rival])
     return readings[best]
+
+
+def _month_ends(spelled: pl.Series, plain: pl.Series, form: str) -> pl.Series:
+    """A month is known on its last day. A few among dates are slips, and Jan 15 out of order is a day."""
+    ends = (plain + "-01").str.to_date(f"{form}-%d", strict=False).dt.month_end()
+    ends = ends.set(~ends.dt.year().is_between(1800, 2200).fill_null(True), None)
+    gaps = ends.drop_nulls().sort().to_physical().diff().drop_nulls()
+    monthly = 2 * ends.count() > len(spelled) and 2 * (gaps <= 92).sum() > len(gaps) > 1
+    return ends if monthly and ("%Y" in form or _runs_one_way(ends)) else ends.clear(len(ends))
 
 
 def _runs_one_way(dates: pl.Series) -> bool:

@@ -34,8 +34,8 @@ def read_json(name: str, data: bytes) -> list[Raw]:
             "size, as in bid_price_1 and bid_size_1."
         )
     alike = [(key, table) for key, table in found if table.keys() == longest.keys()]
-    if len(alike) == 1:
-        return [Raw(name, _frame(longest))]
+    if len(alike) == 1 or "prices" in dict(alike):  # CoinGecko's others are market values and volumes
+        return [Raw(name, _frame(dict(alike).get("prices", longest)))]
     return [Raw(f"{name}, {key!r}", _frame(table), symbol=key) for key, table in alike]
 
 

@@ -12,11 +12,15 @@ from tapecast.market.readers.times import parse_column
 
 _SAMPLE_ROWS = 500
 _SPELLED_TIME = r"[0-9][^0-9]{1,2}[0-9]{1,2}[^0-9]{1,2}[0-9]|[0-9]:[0-9]|[0-9]{8}[ T_-][0-9]"
-_SPELLED_MONTH = r"(?i)(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec).*[0-9]{2}"
+_SPELLED_MONTH = (
+    r"(?i)(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec).*[0-9]{2}"
+    r"|^[0-9]{4}[-/m年][0-9]{1,2}月?$|^[0-9]{1,2}/[0-9]{4}$"
+)
 _MONTH_AND_DAY = "(0[1-9]|1[0-2])[0-3][0-9]"
 _COMPACT_DATE = rf"^(19|20)[0-9]{{2}}{_MONTH_AND_DAY}([0-9]{{4,9}})?(\.0)?$"
 _EPOCH = r"^([3-9][0-9]{8}|1[0-9]{9})([0-9]{3})*(\.[0-9]+)?$"
-_SERIAL_OR_YYMMDD = rf"^([2-5][0-9]{{4}}|[0-9]{{2}}{_MONTH_AND_DAY})$"
+# A spreadsheet's serial, YYMMDD or YYYYMM.
+_SHORT_DATE = rf"^([2-5][0-9]{{4}}|[0-9]{{2}}{_MONTH_AND_DAY}|(19|20)[0-9]{{2}}(0[1-9]|1[0-2]))$"
 _TIME_OF_DAY = r"^[0-9]{1,2}:[0-9]{2}"
 _COMPACT_TIME_OF_DAY = r"^([01]?[0-9]|2[0-4])?[0-5]?[0-9](00)?$"
 
@@ -105,7 +109,7 @@ def _dates(head: Raw, names: Sequence[str], hints: Hints) -> str | None:
     if not found:
         # These look like any number, so they count only if they run in order.
         epochs = [name for name in names if _runs_in_order(frame[name], _EPOCH)]
-        days = (name for name in names[:2] if _runs_in_order(frame[name], _SERIAL_OR_YYMMDD))
+        days = (name for name in names[:2] if _runs_in_order(frame[name], _SHORT_DATE))
         return min(epochs, key=lambda name: str(frame[name].drop_nulls()[0])) if epochs else next(days, None)
     best, *others = sorted(found, key=lambda name: -frame[name].n_unique())
     for other in others:

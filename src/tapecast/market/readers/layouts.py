@@ -10,13 +10,21 @@ import polars as pl
 from tapecast.errors import InputError
 from tapecast.market.readers.columns import Layout, is_headerless, is_index, is_known, key, lacking, listed
 from tapecast.market.readers.numbers import number_columns
-from tapecast.market.readers.ohlc import PRICES, Reading, Sample, find_adjusted, find_prices, find_turnover
+from tapecast.market.readers.ohlc import (
+    PRICES,
+    Reading,
+    Sample,
+    find_adjusted,
+    find_open_and_close,
+    find_prices,
+    find_turnover,
+)
 from tapecast.market.readers.raw import Raw
 from tapecast.market.readers.refusals import check_not_ticks
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 200_000
 _MOST_BAR_COLUMNS = 40  # a table with more unnamed columns of numbers is wide
-_CALENDAR = re.compile(r"[Yy]ear|[Qq]uarter|[Mm]onth|[Ww]eek(day)?|[Dd]ay")
+_NO_TICKER = re.compile(r"[Yy]ear|[Qq]uarter|[Mm]onth|[Ww]eek(day)?|[Dd]ay|.+[ ._][Vv]ol(ume|\.)?")
 
 
 def with_prices(raw: Raw, layout: Layout, times: pl.Series, earlier: Mapping[str, str]) -> Layout:
@@ -24,8 +32,6 @@ def with_prices(raw: Raw, layout: Layout, times: pl.Series, earlier: Mapping[str
     if layout.kind == "book":
         return layout
     fields = _with_one_volume(raw, layout.fields)
-    if "adj_close" in fields and not fields.keys() & set(PRICES):
-        fields["close"] = fields.pop("adj_close")
     used = set(layout.fields.values())
     unused = [
         name
@@ -53,11 +59,15 @@ def with_prices(raw: Raw, layout: Layout, times: pl.Series, earlier: Mapping[str
 
     if not fields.keys() & {"high", "low"}:
         check_not_ticks(raw, order["time"].to_numpy(), sample.follows)
+    if "close" not in fields and "adj_close" in fields and not fields.keys() & set(PRICES):
+        fields["close"] = fields.pop("adj_close")
     if "close" in fields:
         return Layout("bars", fields)
     closes = _closes(raw, fields, sample)
     # A stock that lists late has no price in the sample.
     closes += number_columns(raw, [name for name in unused if name not in sample.logs], times.is_not_null())
+    if pair := find_open_and_close(sample, closes):
+        return Layout("bars", fields | pair)
     if len(closes) == 1 or "symbol" in fields:
         fields = {ours: theirs for ours, theirs in fields.items() if theirs != closes[0]}
         return Layout("bars", fields | {"close": closes[0]})
@@ -98,6 +108,7 @@ def _volume(
 ) -> dict[str, str]:
     """Volume is never negative, and jumps about. Beside prices with usual names, it must also be whole."""
     jumpy = [name for name in others if sample.usual_move(name) > 0.05 and not sample.share_below_zero(name)]
+    jumpy = [name for name in jumpy if not sample.is_change(name, prices["close"])]
     volumes, amounts = ([fields[ours]] if ours in fields else jumpy for ours in ("volume", "amount"))
     pair = find_turnover(sample, prices["close"], volumes, amounts)
     if pair or "volume" in fields:
@@ -121,7 +132,10 @@ def _closes(raw: Raw, fields: Mapping[str, str], sample: Sample) -> list[str]:
     columns = [
         name
         for name in names
-        if name in sample.logs and not _CALENDAR.fullmatch(name) and not sample.counts_rows(name)
+        if name in sample.logs
+        and name != fields.get("open")
+        and not _NO_TICKER.fullmatch(name)
+        and not sample.counts_rows(name)
     ]
     usual = [name for name in columns if is_known(name)]
     if 2 * len(usual) >= len(columns) and not (len(usual) == 1 and usual[0].isupper()):
@@ -138,7 +152,11 @@ def _closes(raw: Raw, fields: Mapping[str, str], sample: Sample) -> list[str]:
     if len(steady) == 1 and len(columns) <= 3:
         return steady
     # Among hundreds of stocks, a few move wildly.
-    is_wide = "symbol" not in fields and not is_headerless(names) and len(steady) >= 0.9 * len(columns)
+    is_wide = (
+        not fields.keys() & {"symbol", "open"}
+        and not is_headerless(names)
+        and len(steady) >= 0.9 * len(columns)
+    )
     if not is_wide or sample.are_one_price(steady):
         raise InputError(
             f"{raw.name} has no four columns that behave as open, high, low and close, and is no table with "

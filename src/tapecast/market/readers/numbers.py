@@ -38,7 +38,8 @@ def parse_numbers(
             numbers[name] = texts[name].cast(pl.Float64, strict=False)
         else:
             raise InputError(f"{raw.name}: column {name!r} holds {values.dtype}. It must hold numbers.")
-    if any(numbers[name].null_count() > text.null_count() for name, text in texts.items()):
+    unread = any(numbers[name].null_count() > text.null_count() for name, text in texts.items())
+    if unread or (texts and _marks_of_percentages(raw.frame) == {","}):  # where 1.234 is a whole number
         numbers |= _parse_spelled(raw, texts)
     for name, values in numbers.items():
         numbers[name] = values = values if values.dtype == types[name] else values.cast(types[name])
@@ -100,6 +101,7 @@ def _parse_spelled(raw: Raw, texts: dict[str, pl.Series]) -> dict[str, pl.Series
     # 1,234 can be read two ways. Other cells of the column settle it, or else those of other columns.
     marks = {name: _decimal_marks(text) for name, text in digits.items()}
     in_table = set().union(*marks.values()) or _marks_of_percentages(raw.frame)
+    in_table = in_table or _mark_by_habit(raw.separator, pl.concat(digits.values()))
     numbers = {}
     for name, text in digits.items():
         if not marks[name] and len(in_table) != 1:
@@ -122,9 +124,20 @@ def _parse_spelled(raw: Raw, texts: dict[str, pl.Series]) -> dict[str, pl.Series
     return numbers
 
 
+def _mark_by_habit(separator: str | None, cells: pl.Series) -> set[str]:
+    """Commas between cells go with a decimal point, and semicolons with a decimal comma.
+
+    Long numbers must agree: only a file that groups no digits has the comma free for decimals.
+    """
+    if cells.str.contains(r"^\d{4}").any():
+        return {","} if separator == ";" and cells.str.contains(",").any() else set()
+    return {"."} if separator == "," else set()
+
+
 def _marks_of_percentages(frame: pl.DataFrame) -> set[str]:
     """A column that is not read, such as the day's change, may show the decimal mark too."""
-    cells = pl.concat(frame.head(100).select(pl.col(pl.String)).get_columns()).drop_nulls()
+    texts = frame.head(100).select(pl.col(pl.String))
+    cells = pl.concat([pl.Series(dtype=pl.String), *texts.get_columns()]).drop_nulls()
     return _decimal_marks(cells.filter(cells.str.ends_with("%")).str.strip_suffix("%"))
 
 

@@ -39,6 +39,11 @@ class Sample:
         values = self.values[name]
         return len(values) > 2 and values.min() <= 1 and bool((np.abs(np.diff(values)) == 1).all())
 
+    def is_change(self, name: str, close: str) -> bool:
+        """Whether the column is the close's change without its sign."""
+        same = np.isclose(self.values[name][1:], np.abs(np.diff(self.values[close])))
+        return 2 * same[self.follows].sum() > self.follows.sum()
+
     def are_one_price(self, names: Sequence[str]) -> bool:
         """Whether several columns stay as near each other as the prices of one bar do."""
         if len(names) < 3 or len(self.follows) < 30:
@@ -80,6 +85,14 @@ def find_prices(
     raise InputError(
         f"{source} seems to hold bars, but its values fit two readings. Pass either {first} or {second}."
     )
+
+
+def find_open_and_close(sample: Sample, names: Sequence[str]) -> Reading | None:
+    """Two columns are no two stocks if one follows the other's last value."""
+    if len(names) != 2 or not sample.logs.keys() >= set(names):
+        return None
+    readings = ({"open": first, "close": last} for first, last in permutations(names))
+    return next((reading for reading in readings if _follows(sample, reading) > 0), None)
 
 
 def find_adjusted(sample: Sample, close: str, others: Sequence[str]) -> dict[str, str]:
@@ -139,7 +152,6 @@ def _behaves_as_bars(sample: Sample, reading: Reading) -> bool:
     """Four stocks' closes may keep their order too, but they seldom cross, and drift apart and together."""
     if sample.follows.sum() < 10:
         return _range(sample, reading) < 0.25
-    gain, errors = _advantage(sample, reading, {"open": reading["close"], "close": reading["open"]})
     first, high, low, last = (sample.logs[reading[ours]] for ours in PRICES)
     body = np.sign(np.nan_to_num(last - first))
     turns = np.diff(body[body != 0]) != 0
@@ -149,9 +161,13 @@ def _behaves_as_bars(sample: Sample, reading: Reading) -> bool:
     fresh = all(
         _mean(wick) <= 2 * (change := _mean(np.abs(np.diff(wick)))) or change < move / 4 for wick in wicks
     )
-    return bool(fresh and turns.sum() >= len(turns) / 5) or (
-        abs(gain) > 0.3 and abs(errors) > _CONVINCING + 1
-    )
+    return bool(fresh and turns.sum() >= len(turns) / 5) or _follows(sample, reading) != 0
+
+
+def _follows(sample: Sample, reading: Reading) -> float:
+    """Above 0 if the open plainly follows the last close, below 0 if the reverse holds, and else 0."""
+    gain, errors = _advantage(sample, reading, {"open": reading["close"], "close": reading["open"]})
+    return gain if abs(gain) > 0.3 and abs(errors) > _CONVINCING + 1 else 0
 
 
 def _advantage(sample: Sample, reading: Reading, rival: Reading) -> tuple[float, float]:

@@ -27,9 +27,8 @@ class Raw:
     first_row: int = 1  # the number that the user's editor shows beside the frame's first row
     symbol: str | None = None  # what the file's name says
     date: datetime.date | None = None
-    year: int | None = (
-        None  # the file's name, which is the symbol after all if its rows start in another year
-    )
+    year: int | None = None  # the file's name; the symbol after all if its rows start in another year
+    separator: str | None = None  # of a text file
     stamps: Literal["start", "end"] | None = None  # where in a bar its time stands, if the vendor is known
 
     def fault(self, values: pl.Series, wrong: pl.Series, complaint: str) -> InputError:

@@ -10,7 +10,7 @@ from tapecast.market.readers.columns import Layout, is_headerless, key, lacking
 from tapecast.market.readers.raw import Raw
 
 _MINUTE = 60_000_000
-_ORDERS = re.compile(r"order(id|no|num|number|ref|type|kind)|applseqnum|委托.*")
+_ORDERS = re.compile(r"ord(er)?(id|no|num|number|ref|type|kind|qty)|applseqnum|委托.*")
 _TRADES = re.compile(r"side|bsflag|buysell|isbuyermaker|trade(id|no|index)|买卖.*|性质")
 _DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}.*|(19|20)\d{6}")
 _UNREAD = {

@@ -10,9 +10,9 @@ from tapecast.market.readers.columns import Layout, key
 from tapecast.market.readers.raw import Hints, Raw
 from tapecast.market.readers.times import DAY, HOUR, Times, parse_column
 
-# The name of a time that opens its bar: Binance, CoinAPI, Polygon and Alpaca, CryptoDataDownload, Databento
-# and Dukascopy.
-_OPENING_TIME = re.compile(r".*(open|start|begin).*|t|unix|tsevent|gmttime|localtime")
+# The name of a time that opens its bar: Binance, CoinAPI, Polygon and Alpaca, CryptoDataDownload, Databento,
+# Dukascopy and Upbit.
+_OPENING_TIME = re.compile(r".*(open|start|begin|candle).*|t|unix|tsevent|gmttime|localtime")
 _BINANCE_OR_METATRADER = {"closetime", "tickvol", "tickvolume"}
 _YAHOO = {"Adj Close", "Stock Splits"}
 _YFINANCE = {"Datetime", "Open", "High", "Low", "Close", "Volume"}

@@ -16,7 +16,7 @@ from tapecast.market.readers.compression import Contents
 from tapecast.market.readers.numbers import is_missing
 from tapecast.market.readers.raw import Hints, Raw
 
-_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp932", "cp1252"]
 _SEPARATORS = ",\t;| "
 _SAMPLE_BYTES, _HEAD_BYTES, _HEAD_LINES = 50_000, 2_000_000, 60
 _TONGDAXIN = ["date", "time", "open", "high", "low", "close", "volume", "amount"]  # its footer names it
@@ -65,7 +65,7 @@ def read_text(name: str, contents: Contents, hints: Hints) -> Raw:
         except pl.exceptions.PolarsError:
             continue
         _check_last_row(name, data, separator, rows, skip + len(frame))
-        return Raw(name, frame, first_row=skip + 1)
+        return Raw(name, frame, first_row=skip + 1, separator=separator)
     raise _malformed(name, data[:], separator, skip, len(names))
 
 
@@ -73,10 +73,9 @@ def _as_utf8(name: str, data: Contents) -> Contents:
     """Large files are judged by their first and last lines, and UTF-8 is not copied."""
     head_end, tail_start = data.find(b"\n", _SAMPLE_BYTES), data.rfind(b"\n", 0, -_SAMPLE_BYTES)
     sample = data[:head_end] + data[tail_start:] if 0 < head_end < tail_start else data[:]
-    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0)
-    match = min(matches, key=lambda one: one.encoding != "utf_8", default=None)  # it seldom fits by chance
+    match = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0).best()
     if match is None:
-        raise InputError(f"{name} is not text in UTF-8, UTF-16, GBK or Windows-1252. Save it as UTF-8 CSV.")
+        raise InputError(f"{name} is not text in UTF-8, UTF-16, GBK, Shift-JIS or Windows-1252. Use UTF-8.")
     if not str(match).strip():
         raise InputError(f"{name} is empty. Export it again, or leave it out.")
     if match.encoding != "utf_8":
@@ -158,11 +157,13 @@ def _number_types(
     source: str, names: list[str], rows: list[list[str]], hints: Hints
 ) -> dict[str, type[pl.DataType]]:
     """The columns that are named as numbers or, where no prices are, those that begin with plain decimals."""
+    if any(re.search(r"\d,\d", cell) for row in rows if "," in "".join(row) for cell in row):
+        return {}  # beside 0,5, even 1.234 is no plain number
     try:
         layout = named_layout(source, names, hints.columns)
     except InputError:  # which matters only if the table is read for its prices
         return {}
-    if layout.kind == "book" or has_close(names) or any("," in "".join(row) for row in rows):
+    if layout.kind == "book" or has_close(names):
         return layout.number_types
     columns = zip(names, map(",".join, itertools.zip_longest(*rows, fillvalue="")), strict=False)
     decimals = [name for name, cells in columns if "." in cells and _PLAIN_NUMBERS.fullmatch(cells + ",")]
@@ -183,7 +184,7 @@ def _check_last_row(name: str, data: Contents, separator: str, rows: list[list[s
     """A download that broke off may end in part of a number."""
     last = _split(data[data.rfind(b"\n") + 1 :].decode(errors="replace"), separator)
     widths = [len(row) for row in rows[:-1] if len(row) > 1]
-    if widths and 1 < len(last) < min(widths) and all(re.search(r"\d", cell) for cell in last[-2:] if cell):
+    if widths and 1 < len(last) < min(widths) and all(_shape(cell)[1] for cell in last[-2:] if cell):
         raise InputError(
             f"{name}, row {number}: the file ends in mid-row. Fetch it again, or remove the row."
         )

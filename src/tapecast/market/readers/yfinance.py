@@ -1,4 +1,4 @@
-"""yfinance's two rows of column names, fields and tickers, in either order.
+"""yfinance's and Bloomberg's two rows of column names, fields and tickers, in either order.
 
 Such a column is named `('Close', 'AAPL')`, as pandas itself names it in Parquet. Users also join the two.
 """
@@ -25,7 +25,7 @@ def header(rows: Sequence[list[str]], line: int) -> tuple[list[str], int]:
     if key(first) in ("", "price") and key(fields[0]) in ("date", "datetime"):  # after a row number
         lead, fields = ["", "timestamp"], fields[1:]
     repeats = len(set(fields)) < len(fields)
-    for other in (line + 1, line - 1):
+    for other in (line + 1, line - 1, line - 2):  # Bloomberg has the fields twice
         row = rows[other] if 0 <= other < len(rows) else []
         if len(row) != len(rows[line]) or key(row[0]) not in ("", "ticker", "symbols") or not fields:
             continue
@@ -65,7 +65,7 @@ def _joined_pairs(names: Sequence[str]) -> dict[str, tuple[str, ...]]:
         return {}
     for pattern in (rf"(?i)(?P<ticker>.+?)[ ._]{_FIELD}", rf"(?i){_FIELD}[ ._](?P<ticker>.+)"):
         found = {name: match for name in names if (match := re.fullmatch(pattern, name))}
-        tickers = {match["ticker"] for match in found.values() if "close" in key(match["field"])}
+        tickers = {match["ticker"] for match in found.values() if has_close([match["field"]])}
         pairs = {
             name: match.group("field", "ticker")
             for name, match in found.items()
@@ -83,4 +83,7 @@ def _unmerged(cells: list[str]) -> list[str]:
 
 
 def _is_ticker(cell: str) -> bool:
-    return not re.fullmatch(r"(?i)\d+[.,]\d+|\W+|\(.*\)|\[.*\]|usd|eur|gbp|cny|rmb|hkd|jpy|元", cell)
+    is_field = is_known(cell) and not cell.isupper()
+    return not is_field and not re.fullmatch(
+        r"(?i)\d+[.,]\d+|\W+|\(.*\)|\[.*\]|usd|eur|gbp|cny|rmb|hkd|jpy|元", cell
+    )
