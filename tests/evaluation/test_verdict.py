@@ -126,6 +126,24 @@ def test_a_symbol_that_is_stamped_early_blocks_the_claim_and_is_named():
     assert "--stamps SIM1=start" in found["text"]
 
 
+def test_a_clock_that_is_an_hour_ahead_is_found_among_bars_of_a_minute():
+    day = noise(0, 1) + noise(1, 2, 0.008)
+    day[:, 1] = np.roll(day[:, 1], -60)
+    market = bars(*walk(day), notes={"simulated": True})
+    found = verdict(market, 0.3 * np.roll(day[:, [1]], 59, axis=0) * [1, 0], step_ms=60_000)
+    assert (found["skill"], "bar 60 steps later" in found["text"]) == (None, True)
+
+
+def test_an_unconfirmed_pattern_that_barely_passes_may_be_luck():
+    market = bars(*walk(noise(0, 4), night := noise(1, 4)))
+    headlines = [
+        verdict(market, 0.01 * (share * np.roll(night, -1, axis=0) + noise(2, 4)))["headline"]
+        for share in np.arange(0, 0.4, 0.02)
+    ]
+    claims = ["may be luck" in headline for headline in headlines if "pattern" in headline]
+    assert (claims[0], claims[-1]) == (True, False)
+
+
 def test_a_lead_of_a_believable_size_is_skill():
     simulation = simulate_bars(lead_lag=1)
     assert verdict(replace(simulation.market, notes={}), simulation.expected(1))["skill"] is True

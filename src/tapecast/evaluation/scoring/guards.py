@@ -13,11 +13,11 @@ from tapecast.labels import ENTRIES, ReturnLabel
 from tapecast.market.market import Array, Market
 
 # Correlations beyond belief. Honest forecasts of bars reach about 0.15, and of books about 0.4.
-BAR_CEILING = 0.45  # an R² of 20%
-CEILING = 0.85  # for books, and for simulated markets, whose planted signal can reach 0.77
+CEILINGS = {"bars": 0.45, "book": 0.85}
 LEAD_CORRELATION = 0.3
 LEAD_RATIO = 3  # times the correlation on the same bar
-MOST_LEAD = 12  # intraday bars; clocks can differ by hours
+_MOST_BARS, _MOST_HOURS = 12, 14  # by which one clock may be ahead of another
+_HOUR_MS = 3_600_000
 _LATEST_STEPS = 2_000
 _FEWEST_PAIRS = 50
 _LEADERS_AT_ONCE = 500
@@ -42,15 +42,11 @@ class EarlyStamp:
     same_bar: float
 
 
-def ceiling(settings: RunSettings) -> float:
-    return BAR_CEILING if settings["kind"] == "bars" and not settings["simulated"] else CEILING
-
-
 def too_good(score: Score, settings: RunSettings) -> tuple[metrics.Metric, float] | None:
     """The score's highest correlation, if it is beyond belief and not mere luck."""
     metric = max(_WATCHED, key=lambda metric: metric.of(score) or 0)
     figure, real = metric.of(score) or 0, any(watched.passes(score) for watched in _WATCHED)
-    return (metric, figure) if real and figure > ceiling(settings) else None
+    return (metric, figure) if real and figure > CEILINGS[settings["kind"]] else None
 
 
 # A table of factors often holds labels too, over horizons that the run does not forecast.
@@ -64,8 +60,8 @@ def leaking_inputs(market: Market, settings: RunSettings) -> list[LeakingInput]:
         return []
     entries = ENTRIES if market.kind == "bars" else [settings["entry"]]
     labels = [ReturnLabel(horizon, entry) for horizon in {1, *settings["horizons"]} for entry in entries]
-    limits = {ReturnLabel(horizon): max(OTHER_CEILING, ceiling(settings)) for horizon in _OTHER_HORIZONS}
-    limits |= dict.fromkeys(labels, ceiling(settings))
+    limits = {ReturnLabel(horizon): max(OTHER_CEILING, CEILINGS[market.kind]) for horizon in _OTHER_HORIZONS}
+    limits |= dict.fromkeys(labels, CEILINGS[market.kind])
     labels = list(limits)
     outcomes = _standard_ranks(np.column_stack([label.outcomes(market).ravel() for label in labels]))
     found = []
@@ -83,8 +79,8 @@ def leaking_inputs(market: Market, settings: RunSettings) -> list[LeakingInput]:
 
 def early_stamps(market: Market, settings: RunSettings) -> list[EarlyStamp]:
     """The symbols that move with a target's later bar far more than with its present one."""
-    if settings["simulated"] or len(market.symbols) < 2:
-        return []  # the simulator's clock is right, whatever lead is planted
+    if len(market.symbols) < 2:
+        return []
     market = market.steps(max(len(market) - _LATEST_STEPS, 0), len(market))
     # The move within a bar leaves out the night, in which an earlier market's day shows.
     within = market.price / market.fields["open"] - 1
@@ -93,12 +89,12 @@ def early_stamps(market: Market, settings: RunSettings) -> list[EarlyStamp]:
     targets = np.flatnonzero(np.isin(market.symbols, settings["targets"]))
     outcomes = _standard_ranks(ReturnLabel(1, settings["entry"]).outcomes(market)[:, targets])
     same_bar = _standard_ranks(whole[:, targets])
-    luck = math.sqrt(2 * math.log(moves.shape[1] * len(targets) * MOST_LEAD)) + 2  # of the luckiest pair
+    luck = math.sqrt(2 * math.log(moves.shape[1] * len(targets) * _MOST_BARS)) + 2  # of the luckiest pair
     found = []
     for first in range(0, moves.shape[1], _LEADERS_AT_ONCE):
         batch = moves[:, first : first + _LEADERS_AT_ONCE]
         same, _ = _correlations(batch, same_bar)
-        for bars in range(1, 2 if market.clock.daily else MOST_LEAD + 1):
+        for bars in _possible_leads(market):
             lead, pairs = _correlations(shifted(batch, 1 - bars), outcomes)
             least = np.maximum(LEAD_RATIO * np.abs(same), luck / np.sqrt(pairs)).clip(min=LEAD_CORRELATION)
             size = np.where(np.abs(lead) > least, np.abs(lead), 0)
@@ -107,6 +103,15 @@ def early_stamps(market: Market, settings: RunSettings) -> list[EarlyStamp]:
                 names = market.symbols[first + leader], market.symbols[targets[pair[1]]]
                 found.append(EarlyStamp(*names, bars, float(lead[pair]), float(same[pair])))
     return sorted(found, key=lambda stamp: -abs(stamp.correlation))
+
+
+def _possible_leads(market: Market) -> list[int]:
+    """In bars. A stamp at the start gives one, a wrong zone whole or half hours, and both the sum."""
+    if market.clock.daily:
+        return [1]
+    zones = np.arange(1, 2 * _MOST_HOURS + 1) * _HOUR_MS // 2 // market.clock.step_ms
+    leads = {*range(1, _MOST_BARS + 1), *zones.tolist(), *(zones + 1).tolist()}
+    return sorted(bars for bars in leads if 0 < bars < len(market) - _FEWEST_PAIRS)
 
 
 def _correlations(moves: Array, outcomes: Array) -> tuple[Array, Array]:

@@ -20,6 +20,7 @@ from tapecast.evaluation.scoring.metrics import (
 )
 
 _WORDS = {R2: "R²", RANK_IC: "rank IC", TRADABLE_IC: "rank IC", TIMING: "timing", TRADABLE_TIMING: "timing"}
+_BEYOND_DOUBT = 0.001
 UNCOUNTED = "does not pass the test once every model and horizon tried is counted"
 
 
@@ -76,6 +77,12 @@ def figure_of(score: Score, metric: Metric) -> str:
 
 def has_interval(score: Score, *metrics: Metric) -> bool:
     return any(test and test["interval"] for test in (metric.test_of(score) for metric in metrics))
+
+
+def beyond_doubt(score: Score, metric: Metric) -> bool:
+    """One run in forty on pure noise passes a test, so a pattern that nothing confirms needs far more."""
+    test = metric.test_of(score)
+    return bool(test and test["p_adjusted"] is not None and test["p_adjusted"] < _BEYOND_DOUBT)
 
 
 def looks_positive(score: Score, metric: Metric) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tapecast.evaluation.leaderboard import entry_price
 from tapecast.evaluation.records import RunSettings, Score, Verdict, horizon_label
-from tapecast.evaluation.scoring.guards import EarlyStamp, LeakingInput, ceiling, too_good
+from tapecast.evaluation.scoring.guards import CEILINGS, EarlyStamp, LeakingInput, too_good
 from tapecast.evaluation.scoring.metrics import (
     COVERAGE,
     PAIRED,
@@ -19,6 +19,7 @@ from tapecast.evaluation.scoring.metrics import (
 from tapecast.evaluation.scoring.sentences import (
     UNCOUNTED,
     against_the_spread,
+    beyond_doubt,
     figure_of,
     gains_over,
     has_interval,
@@ -108,6 +109,8 @@ class Judge:
         faded = not any(looks_positive(best, one) for one in self._confirming)
         notes += self._tradability(best) + [f"That {UNCOUNTED}."] * (not faded)
         fate = "is gone by" if faded else "does not clearly last to"
+        if not beyond_doubt(best, metric):
+            fate = f"may be luck, and {fate}"
         return Finding(
             False, f"No skill that can be traded: {model}'s pattern {fate} {self._entry}.", notes, best
         )
@@ -140,7 +143,7 @@ class Judge:
         headline = f"Likely a leak or a misread column: {subject} is too good to be true."
         notes = [
             f"Its correlation with the outcome is {figure:.2f} ({metric.title}). Here, above "
-            f"{ceiling(self._settings)} is not to be believed, whatever the stars say.",
+            f"{CEILINGS[self._settings['kind']]} is not to be believed, whatever the stars say.",
             "Check the columns with `tapecast inspect`, and that every input was known at its row's time.",
         ]
         return Finding(None, headline, notes, score)
