@@ -81,8 +81,18 @@ def test_an_open_far_from_both_closes_need_not_be_as_far(factor, name):
 def test_a_bad_tick_within_the_day_need_not_be_as_large():
     minutes = [datetime(2024, 3, 4, 10) + timedelta(minutes=minute) for minute in range(60)]
     bars = TRUE.with_columns(date=pl.Series(minutes))
-    assert lost_days(read(scaled(bars, [30], 2, "close", "high")), bars) == [30]
-    assert not lost_days(read(scaled(TRUE, [30], 2, "close", "high")))
+    assert lost_days(read(scaled(bars, [30], 1.55, "close", "high")), bars) == [30]
+    assert not lost_days(read(scaled(TRUE, [30], 1.55, "close", "high")))
+
+
+@pytest.mark.parametrize(
+    ("factor", "names"),
+    [(2, ["close", "high"]), (0.5, ["close", "low"]), (0.7, ["open", "low"]), (2.4, PRICES)],
+)
+def test_a_large_move_needs_volume(factor, names):
+    bars = scaled(TRUE.with_columns(volume=5000), [30], factor, *names)
+    assert lost_days(read(bars)) == [30]
+    assert not lost_days(read(scaled(bars, [30], 2.5, "volume")))
 
 
 def test_a_penny_stock_keeps_its_wide_ticks():
@@ -169,9 +179,11 @@ def test_a_bad_quote_is_set_aside_and_listed(rows, factor, names):
     assert [row["date"] for row in market.notes["bad_rows"]] == [str(BOOK["timestamp"][row]) for row in rows]
 
 
-def test_a_wide_spread_and_a_sharp_move_stay():
-    book = scaled(scaled(BOOK, range(100, 110), 0.85, BOTH[0]), range(200, 300), 0.85, *BOTH)
-    assert not read(book).notes["set_aside"]
+@pytest.mark.parametrize(("factor", "names"), [(0.9, BOTH[:1]), (1.1, BOTH)])
+def test_the_tighter_a_book_the_smaller_an_implausible_move(factor, names):
+    assert len(read(scaled(BOOK, [150], factor, *names)).notes["bad_rows"]) == 1
+    wide = BOOK.with_columns(pl.col("ask_price_1") + 0.05)
+    assert not read(scaled(wide, [150], factor, *names)).notes["set_aside"]
 
 
 @pytest.mark.parametrize(("factor", "lost", "masked"), [(0.6, 7, False), (100, 20, True)])

@@ -46,6 +46,13 @@ def test_a_gap_on_a_day_of_news_is_real(ratio, factor, name):
     np.testing.assert_array_equal(read(bars).price[:, 0], bars["close"])
 
 
+def test_with_closes_alone_a_turbulent_stock_that_halves_has_crashed():
+    moves = np.random.default_rng(0).choice([-0.06, 0.06], 60)
+    moves[30] = np.log(0.5)
+    closes = TRUE.select("date", "code", close=20 * np.exp(moves.cumsum()))
+    np.testing.assert_array_equal(read(closes).price[:, 0], closes["close"])
+
+
 @pytest.mark.parametrize("limit", [0.05, 0.1, 0.2, 0.3, -0.05, -0.1, -0.2, -0.3])
 @pytest.mark.parametrize("locked", [False, True])
 def test_a_limit_move_is_no_split(limit, locked):

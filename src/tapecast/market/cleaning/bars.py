@@ -27,6 +27,8 @@ OUTSIDE_RANGE = 0.05  # how far an open or a close may stray beyond the high and
 # The plausible moves from one bar to the next. Heavy volume doubles them.
 _MOVE, _MOVE_WITHIN_AN_HOUR, _LARGEST_MOVE = math.log(3), math.log(1.5), math.log(LARGEST_MOVE)
 _HEAVY_VOLUME = math.log(3)
+_QUIET_MOVE, _QUIET_MOVE_WITHIN_AN_HOUR, _QUIET_VOLUME = math.log(1.75), math.log(1.15), math.log(1.75)
+_LONGEST_HOLIDAY_MS = 14 * DAY_MS
 _HOUR_MS = 3_600_000
 # A ticker may have passed to another company in a hole this long, if the price moved this far over it.
 _HOLE_MS, _LONG_HOLE_MS, _MOVE_OVER_LONG_HOLE = 45 * DAY_MS, 370 * DAY_MS, math.log(1.2)
@@ -91,16 +93,19 @@ def _judge_move(bar: Array, time: int, state: Any, daily: bool, verdict: Any) ->
         before, hole = state.close * math.exp(-ratio), time - state.time
     if state.rows and overnight and not bar[CONFIRMED] and hole < _HOLE_MS:
         split = splits.apparent_split(bar, before, state)
-    denied = evidence != Evidence.NONE.value and 0 < split < splits.SMALL_SPLIT
+    volume, after_pause = splits.relative_volume(bar, state), overnight or hole > _HOUR_MS
+    doubtful = 0 < split < splits.SMALL_SPLIT or (split != 0 and not splits.signs_shown(bar, state))
+    denied = evidence != Evidence.NONE.value and doubtful
     split = 0.0 if denied else split
 
-    volume = splits.relative_volume(bar, state)
-    plausible = _plausible_move(state, overnight or hole > _HOUR_MS, volume > _HEAVY_VOLUME)
+    plausible = _plausible_move(state, after_pause, volume > _HEAVY_VOLUME)
+    unbacked = hole < _LONGEST_HOLIDAY_MS and _lacks_volume(bar, before, state, after_pause)
+    fits = _move(bar, before, state) <= plausible and not unbacked
     change, steady = abs(math.log(bar[CLOSE] / before)), math.log(bar[HIGH] / bar[LOW]) <= plausible
     confirmed, masked = denied, False
     # A large ratio may be a slipped decimal point, unless the volume has changed by it too.
     is_split = split != 0 and (abs(split) <= plausible or abs(volume - split) < abs(split) / 3)
-    if is_split or _move(bar, before, state) <= plausible:
+    if is_split or fits:
         split = split if is_split else 0.0
         masked = hole > _LONG_HOLE_MS and change > _MOVE_OVER_LONG_HOLE
     elif hole > _HOLE_MS and steady:
@@ -139,11 +144,28 @@ def _plausible_move(state: Any, after_pause: bool, heavy: bool) -> float:
 
 
 @kernel
+def _lacks_volume(bar: Array, before: float, state: Any, after_pause: bool) -> bool:
+    """Real moves of some size bring volume, unless the symbol is turbulent anyway."""
+    volume, top = splits.relative_volume(bar, state), max(bar[OPEN], bar[CLOSE])
+    if 0 < math.log(before / top) < 2 * volume:  # more shares at a lower price, as after a spin-off
+        before = top
+    largest = max(_QUIET_MOVE if after_pause else _QUIET_MOVE_WITHIN_AN_HOUR, 6 * state.largest_move)
+    return bool(state.rows >= SETTLED_ROWS and volume < _QUIET_VOLUME and _body(bar, before) > largest)
+
+
+@kernel
 def _move(bar: Array, before: float, state: Any) -> float:
-    """How far the prices spread, with the close before. The high and low count if their range is unusual."""
+    """As `_body`, but the high and low count too if their range is unusual."""
+    if not (state.rows and math.log(bar[HIGH] / bar[LOW]) > 1.1 * state.usual_range):
+        return float(_body(bar, before))
+    high, low = max(bar[OPEN], bar[CLOSE], bar[HIGH], before), min(bar[OPEN], bar[CLOSE], bar[LOW], before)
+    return float(max(math.log(high / low), _body(bar, before)))
+
+
+@kernel
+def _body(bar: Array, before: float) -> float:
+    """How far the open, the close and the close before spread."""
     high, low = max(bar[OPEN], bar[CLOSE], before), min(bar[OPEN], bar[CLOSE], before)
-    if state.rows and math.log(bar[HIGH] / bar[LOW]) > 1.1 * state.usual_range:
-        high, low = max(high, bar[HIGH]), min(low, bar[LOW])
     # An open that is far from the closes on both sides counts double: a trade at it would be pure profit.
     spike = max(bar[OPEN] / max(before, bar[CLOSE]), min(before, bar[CLOSE]) / bar[OPEN])
     return math.log(max(high / low, spike**2))

@@ -23,7 +23,9 @@ QUOTE_STATE = np.dtype(
 # A kept book's verdict is 0 or one of these. That of any other is its `Fault`.
 JUMP, MASKED_JUMP = -1, -2
 
-_MOVE, _MOVE_AFTER_PAUSE = 1.25, 3.0  # the plausible factors between one book and the next
+# The plausible factors between one book and the next. A tight spread narrows the first, down to the last.
+_MOVE, _MOVE_AFTER_PAUSE, _MOVE_IF_TIGHT = 1.25, 3.0, 1.03
+_SPREADS = 100
 _PAUSE_US = 240_000_000  # a little shorter than a trading halt
 _CONFIRM_US, _CONFIRM_LARGEST_US = 20_000_000, 60_000_000
 
@@ -119,7 +121,9 @@ def _half_missing(price: float, size: float) -> bool:
 def _plausible_move(state: Any, time: int) -> float:
     if state.rows < SETTLED_ROWS:
         return LARGEST_MOVE
-    usual = _MOVE_AFTER_PAUSE if time - state.time > _PAUSE_US else _MOVE
+    usual = min(max(1 + _SPREADS * (state.spread - 1), _MOVE_IF_TIGHT), _MOVE) if state.spread else _MOVE
+    if time - state.time > _PAUSE_US:
+        usual = _MOVE_AFTER_PAUSE
     return float(min(max(usual, state.spread**3), LARGEST_MOVE))
 
 

@@ -38,6 +38,7 @@ _USUAL_RATIOS = tuple(
 _PRICE_LIMITS = (0.8, 0.7)  # those that lie near a usual ratio
 # Against the usual. A crash as deep as a large split brings far more turnover than a small one does.
 _ORDINARY_RANGE, _ORDINARY_TURNOVER, _TURNOVER_IF_LARGE = 3.5, math.log(2.2), math.log(3)
+_TURBULENT = 0.04  # the mean daily move from which a lone close that halves is more likely a crash
 _PENNIES = 0.25  # below this, a price of one digit moves by a usual ratio with each tick
 _LARGE = 0.15  # a ratio that no ordinary gap hides
 _DAYS_OF_DOUBT = 3
@@ -99,17 +100,26 @@ def apparent_split(bar: Array, before: float, state: Any) -> float:
         return 0.0
     span, volume = math.log(bar[HIGH] / bar[LOW]), relative_volume(bar, state)
     settled = state.days >= SETTLED_ROWS
-    if span > abs(gap) / 2 or (settled and span > _ORDINARY_RANGE * max(state.usual_range, state.usual_gap)):
+    wide = settled and span > _ORDINARY_RANGE * max(state.usual_range, state.usual_gap)
+    if wide or span > abs(gap) / 2:
         return 0.0
 
-    signs = int(span > 0) + int(not math.isnan(volume)) if settled and not _at_limit(bar, before) else 0
-    ratios = _USUAL_RATIOS[signs]
+    signs = signs_shown(bar, state)
+    if not signs and state.usual_gap > _TURBULENT:
+        return 0.0
+    ratios = _USUAL_RATIOS[signs if settled and not _at_limit(bar, before) else 0]
     ratio = float(ratios[np.argmin(np.abs(ratios + gap))])
     if abs(gap + ratio) > 0.01 + 2 * state.usual_gap + 0.02 * abs(gap):
         return 0.0
     # Some vendors adjust the volume and not the prices, so after a reverse split it need not have fallen.
     ordinary = _TURNOVER_IF_LARGE if abs(ratio) > math.log(1.9) else _ORDINARY_TURNOVER
     return 0.0 if volume - max(ratio, 0) > ordinary else ratio
+
+
+@kernel
+def signs_shown(bar: Array, state: Any) -> int:
+    """How many of the two signs of an ordinary day, its range and its volume, the bar can show."""
+    return int(bar[HIGH] > bar[LOW]) + int(not math.isnan(relative_volume(bar, state)))
 
 
 @kernel
