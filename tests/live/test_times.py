@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from tapecast import Forecaster, InputError, read, simulate_bars, simulate_books
-from tests.live.tiny import assert_same_forecasts, replay
+from tests.live.tiny import assert_same_forecasts, fitted_model, replay
 from tests.market.test_zones import AUTUMN, DAY, HOUR, every, written
 
 DAILY = simulate_bars(stocks=2, days=160).market.to_polars().filter(pl.col("symbol") != "SIMX")
@@ -59,6 +59,17 @@ def test_wrong_dates_make_no_later_row_late(expect, place, wrong, ahead):
     made = {(one["timestamp"], one["symbol"]) for one in forecasts + stream.complete()}
     assert made >= {(row["timestamp"], row["symbol"]) for row in rows[place + wrong + 1 :]}
     assert reports
+
+
+@pytest.mark.parametrize("name", ["ridge", "crossflow", "lstnet"])
+def test_wrongly_dated_bars_leave_no_trace_in_later_forecasts(name):
+    fitted, rows = fitted_model(name, "bars"), DAILY.filter(DATES[60] > TIME)
+    ahead = rows.filter(TIME.is_in(DATES[10:12].implode())).with_columns(TIME + timedelta(days=200))
+    stream = fitted.stream()
+    stream.on_stray = lambda message: None
+    replay(stream, pl.concat([rows.filter(DATES[40] > TIME), ahead]))
+    later = DATES[40] <= TIME
+    assert_same_forecasts(replay(stream, rows.filter(later)), fitted.predict(rows, all=True).filter(later))
 
 
 def test_a_change_of_bar_length_is_an_error():

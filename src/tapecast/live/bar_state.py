@@ -33,6 +33,7 @@ class BarState(MarketState):
         super().__init__(clock)
         self.bars: dict[str, _Bar] = {}  # of the open step
         self.states: dict[str, Array] = {}  # each symbol's, as an array of one
+        self.marked: dict[str, Array] = {}
 
     def check(self, row: Row) -> None:
         super().check(row)
@@ -90,6 +91,13 @@ class BarState(MarketState):
                 self.notes.append(masked_return(symbol, date))
             if verdicts["new_volume_unit"][column]:
                 self.notes.append(other_volume_unit(symbol, date))
+
+    def mark(self) -> None:
+        self.marked = dict(self.states)
+
+    def rewind(self) -> None:
+        super().rewind()
+        self.states = dict(self.marked)
 
     def resume(self, history: Market) -> None:
         super().resume(history)

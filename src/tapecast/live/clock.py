@@ -161,6 +161,7 @@ class LiveClock:
         if self.is_open and self.step is not None:
             self.state.close(self.step, self.starts)
         self.state.rewind()
+        self.bar_times.clear()
         self.step, self.before, self.is_open, self.held, self.leap = (
             leap.origin,
             leap.before,
@@ -198,6 +199,7 @@ class LiveClock:
                 self._finish(self.state.close(silent, starts=self.breaks))
         if self.leap is None or self.step is None or step - self.step > self.leap_ms:
             self.leap = _Leap(self.step, self.before, step)
+            self.state.mark()
         self.leap.steps += 1
         self.step, self.is_open, self.awaited = step, True, set(self.expected)
 

@@ -69,8 +69,11 @@ class MarketState:
         self.columns = {symbol: column for column, symbol in enumerate(history.symbols)}
         self.day = int(history.days[-1].astype(np.int64))
 
+    def mark(self) -> None:
+        """The next rows leap in time, so that their date may prove wrong."""
+
     def rewind(self) -> None:
-        """The next rows come before those already placed, which had a wrong date."""
+        """The rows since the last `mark` had a wrong date, and the next come before them."""
         self.day = NEVER
 
     def _market(

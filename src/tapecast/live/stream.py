@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from datetime import datetime
 from itertools import product
 from typing import Any, NotRequired, TypedDict
@@ -15,6 +16,7 @@ from tapecast.features.books import LEVELS
 from tapecast.live.clock import LiveClock
 from tapecast.live.extras import LiveExtras
 from tapecast.live.rows import Row, parse_moment, parse_row, parse_symbol
+from tapecast.live.state import Step
 from tapecast.market.by_symbol import PerSymbol
 from tapecast.market.extras.joins import Durations, Joins
 from tapecast.market.market import LEVEL_FIELDS, Market
@@ -79,6 +81,7 @@ class Stream:
             parse_symbol(symbol) for symbol in (name_list(expect) if isinstance(expect, str) else expect)
         ]
         self.fitted, self._predictor = fitted, Predictor(fitted, history)
+        self._before_leap, self._reached_ms = self._predictor, -math.inf
         self.on_stray: Callable[[str], None] = warnings.warn
         self.on_note: Callable[[str], None] = warnings.warn
         spec = fitted.spec
@@ -139,11 +142,27 @@ class Stream:
         spec = self.fitted.spec
         return self._clock.times.moved(parse_row(row, spec.kind, spec.clock, needs_sizes=spec.sized))
 
+    def _follow_leaps(self, step: Step) -> None:
+        """Keep the model's memory from before a leap in time, to return to if the clock goes back."""
+        time = int(step.times[0].astype(np.int64))
+        if time < self._reached_ms:
+            self._predictor = self._copy_of(self._before_leap)
+        elif time - self._reached_ms > self._clock.leap_ms:
+            self._before_leap = self._copy_of(self._predictor)
+        self._reached_ms = time
+
+    def _copy_of(self, predictor: Predictor) -> Predictor:
+        estimators = self.fitted.estimators.values()
+        shared = [self.fitted, *estimators, *(member for one in estimators for member in one.members)]
+        return deepcopy(predictor, {id(part): part for part in shared})
+
     def _forecasts(self) -> list[Forecast]:
         records: list[Forecast] = []
         spec = self.fitted.spec
         while self._clock.completed:
             step = self._extras.attach(self._clock.completed.popleft(), self._clock.times.zones)
+            if spec.kind == "bars":  # books start afresh after a leap anyway
+                self._follow_leaps(step)
             found = self._predictor.advance(step)
             columns = {name: values[0].ravel().tolist() for name, values in found.items()}
             quoted = zip(step.symbols, (step.price[0] / step.price_scale).tolist(), strict=True)
