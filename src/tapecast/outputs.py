@@ -23,13 +23,19 @@ _MOVING_IN = ".moving-in"
 JOBS, BASELINE_JOBS, MARKETS = "jobs", "baseline", "markets"
 _MARKERS = ("run.json", "model.json")
 _PARTS_OF_RESULTS = re.compile(r"(run|model|metrics|details)\.json|(forecasts|quotes)\.parquet|weights-.*")
+_PARTS_OF_RUNS = re.compile(r"(run|metrics|details)\.json|(forecasts|quotes)\.parquet|report\.html")
 
 _inputs: set[Path] = set()
+_under_way: set[Path] = set()  # the results that are being worked on
 
 
 def protect(inputs: Iterable[Path]) -> None:
     """No output of this command, or of this Python process, may replace these files."""
-    _inputs.update(path.resolve() for path in inputs)
+    for path in inputs:
+        _inputs.add(place := path.resolve())
+        in_run = place.parent in _under_way and is_result(place.parent, ["run.json"])
+        if in_run and _PARTS_OF_RUNS.fullmatch(place.name):
+            _check_replaceable(path)  # now, and not once the work is done
 
 
 @contextmanager
@@ -141,6 +147,7 @@ def work_folder(out: Path | None) -> Iterator[Path]:
     except Timeout:
         raise InputError(f"Another command is writing {out}. Wait for it, or choose another --out.") from None
     kept = [JOBS, BASELINE_JOBS]
+    _under_way.add(place)
     try:
         for left in (*place.parent.glob(f"{glob.escape(_scratch_prefix(place))}*"), work / MARKETS):
             shutil.rmtree(left, ignore_errors=True)
@@ -150,6 +157,7 @@ def work_folder(out: Path | None) -> Iterator[Path]:
         kept = [JOBS]
         raise
     finally:
+        _under_way.discard(place)
         resumable = any((work / name).exists() for name in kept)
         shutil.rmtree(work / MARKETS if resumable else work, ignore_errors=True)
         lock.release()

@@ -37,6 +37,8 @@ def test_nor_a_part_of_a_run(tapecast, bars):
     tapecast("evaluate", bars, "--out", "run", *RIDGE)
     err = tapecast("backtest", "run", "--fills", "run/quotes.parquet", "--overwrite", status=2).err
     assert "part of a saved run" in err
+    assert "as an input" in tapecast("evaluate", "run/quotes.parquet", "--out", "run", *RIDGE, status=2).err
+    assert not Path(".run.unfinished").exists()  # refused before any fit
     shutil.copy(bars, "run/report.html")
     assert "as an input" in tapecast("evaluate", "run/report.html", "--out", "run", *RIDGE, status=2).err
     assert Path("run/report.html").read_bytes() == bars.read_bytes()
