@@ -75,6 +75,19 @@ def test_a_night_session_of_bars_belongs_to_the_next_weekday():
     assert [day.day for day in market.days.tolist()] == [12] * 5 + [15] * 10
 
 
+@pytest.mark.parametrize(
+    ("symbol", "opening", "day"),
+    [
+        ("rb2410", datetime(2024, 4, 12, 21, 1), 15),
+        ("ESM4", datetime(2024, 4, 14, 18), 15),
+        ("BTCUSDT", datetime(2024, 4, 12, 21), 12),
+        ("A", datetime(2024, 4, 12, 21, 30), 12),
+    ],
+)
+def test_a_night_session_may_open_the_data(symbol, opening, day):
+    assert {one.day for one in read(bars(every(MINUTE, 20, opening), symbol)).days.tolist()} == {day}
+
+
 @pytest.mark.parametrize(("before", "after"), [(0, 0), (10, 0), (0, 1), (10, 10)])
 def test_minutes_around_midnight_are_no_day(before, after):
     for days, tested in ((1, None), (3, 1440)):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from tapecast import InputError, read
 from tapecast.market import by_day
+from tapecast.market.tables import write_table
 from tests.market.sameness import assert_same
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
@@ -128,6 +129,24 @@ def test_bars_stamped_at_their_start_move_to_their_end_once(time, more, stamps, 
     assert market.times.tolist() == [time + moved * HOUR for time in times]
     assert_same(read(market.to_polars()), market)
     assert read(bars(WEEKDAYS).rename({"timestamp": time}), stamps="start").days.tolist() == WEEKDAYS
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_a_converted_table_joins_as_its_source_does(tmp_path, suffix):
+    """A factor made from start-stamped bars is known at their end, and its times are in UTC."""
+    times = [*every(HOUR, 6, AUTUMN - DAY), *every(HOUR, 6, AUTUMN + 2 * DAY)]
+    source = bars([time.astimezone(NEW_YORK).isoformat() for time in times])
+    factor = pl.DataFrame({"time": times, "symbol": "A", "alpha": np.arange(12.0)})
+    market = read(source, stamps="start", join=factor)
+    write_table(read(source, stamps="start").to_polars(), path := tmp_path / f"a{suffix}", overwrite=False)
+    for stamps in (None, "start"):
+        assert_same(read(path, join=factor, stamps=stamps), market)
+    assert market.extras["alpha"][:, 0].tolist() == list(range(12))
+
+
+def test_converted_daily_bars_keep_their_zones():
+    market = read(pl.concat([bars(WEEKDAYS, name) for name in "ABC"]), timezone={"A": "+09:00", "B": "UTC"})
+    assert read(market.to_polars()).zones.symbols == {"A": "+09:00", "B": "UTC"}
 
 
 @pytest.mark.parametrize(

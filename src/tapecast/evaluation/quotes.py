@@ -8,7 +8,7 @@ import polars as pl
 
 from tapecast.evaluation.panel import Panel, Table, calendar
 from tapecast.market.clock import clock_of
-from tapecast.market.market import BAR_FIELDS, Market
+from tapecast.market.market import BAR_FIELDS, STAMP_MOVED, STAMP_ZONE, Market
 from tapecast.market.store import Source, part_bounds
 
 
@@ -20,7 +20,7 @@ def quote_parts(market: Source, first: int, stop: int) -> Iterator[pl.DataFrame]
         if part.kind == "book":  # only portfolios of bars read the user's columns
             part = replace(part, extras={})
         steps = np.nonzero(part.present)[0]
-        table = part.to_polars().drop("trading_day", strict=False)
+        table = part.to_polars().drop("trading_day", STAMP_MOVED, STAMP_ZONE, strict=False)
         if part.suspect.any():
             table = table.with_columns(suspect=part.suspect[part.present])
         yield table.with_columns(day=part.days[steps], stretch=stretches + np.cumsum(part.starts)[steps])

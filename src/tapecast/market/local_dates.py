@@ -5,7 +5,8 @@ from datetime import timedelta
 import polars as pl
 
 from tapecast.market.exchanges import instrument
-from tapecast.market.zones import offset_name, shown_in
+from tapecast.market.market import offset_name
+from tapecast.market.zones import shown_in
 
 _TIME, _SYMBOL, _UTC_OFFSET = pl.col("timestamp"), pl.col("symbol"), pl.col("utc_offset")
 _EVENING = 11  # Auckland's summer midnight, in hours of UTC

@@ -20,6 +20,8 @@ DAY_MS = 86_400_000
 LEVEL_FIELDS = ("bid_price", "bid_size", "ask_price", "ask_size")
 BOOK_FIELDS = (*LEVEL_FIELDS, "last", "amount", "prev_close", "open")
 BAR_FIELDS = ("open", "high", "low", "close", "volume", "amount")
+# A converted table's record of its clock, by which other tables are joined to it.
+STAMP_ZONE, STAMP_MOVED = "stamp_zone", "stamp_moved"
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,10 @@ class Zones:
     offsets: tuple[tuple[int, int], ...] = ()
     fixed: bool = False  # rows have come in another offset, so the last one holds for good
     symbols: Mapping[str, str] = field(default_factory=dict)  # daily bars: a zone, or an offset as +09:00
+
+
+def offset_name(minutes: int) -> str:
+    return f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,8 +219,21 @@ class Market:
             table["confirmed"] = pl.Series(confirmed[step, column])
         if self.members is not None:
             table["in_universe"] = pl.Series(self.members[step, column])
-        rows = pl.DataFrame(table)
+        rows = pl.DataFrame(table | self._stamps(step, column))
         return self._with_halts(rows, self.carried) if self.carried is not None else rows
+
+    def _stamps(self, step: Array, column: Array) -> dict[str, pl.Series]:
+        stamps = {}
+        if self.zones.offsets:
+            firsts = [first + 60_000 * minutes for first, minutes in self.zones.offsets[1:]]
+            names = pl.Series([f"UTC{offset_name(minutes)}" for _, minutes in self.zones.offsets])
+            stamps[STAMP_ZONE] = names[np.searchsorted(firsts, self.times.astype(np.int64), "right")[step]]
+        elif self.zones.symbols:
+            names = pl.Series(map(self.zones.symbols.get, self.symbols), dtype=pl.String)
+            stamps[STAMP_ZONE] = names.str.replace("^([+-])", "UTC$1")[column]
+        if moved := self.notes.get("stamped_at_start"):
+            stamps[STAMP_MOVED] = pl.Series(np.isin(self.symbols, moved)[column])
+        return stamps
 
     def _with_halts(self, rows: pl.DataFrame, carried: Array) -> pl.DataFrame:
         """A book that ends before it would have stopped being carried gets one more row, marked `halted`."""

@@ -20,7 +20,7 @@ from tapecast.market.durations import parse_duration
 from tapecast.market.extras.attach import Change, Extras
 from tapecast.market.extras.joins import Durations, JoinRules
 from tapecast.market.halts import without_halts
-from tapecast.market.market import Clock, Kind, Market
+from tapecast.market.market import STAMP_MOVED, STAMP_ZONE, Clock, Kind, Market
 from tapecast.market.notes import Notes
 from tapecast.market.readers import databento, lobster, qlib, yfinance
 from tapecast.market.readers.canonical import canonical_rows
@@ -145,7 +145,12 @@ class Request:
 
     def _canonical(self, raw: Raw) -> tuple[Kind, pl.DataFrame]:
         prices, taken = self.extras.split(raw)
+        stamps = [name for name in (STAMP_ZONE, STAMP_MOVED) if name in raw.frame]
+        prices = replace(prices, frame=prices.frame.drop(stamps))
         layout, rows = canonical_rows(prices, self._hints, self.notes)
+        for name in stamps:
+            texts = raw.frame[name].cast(pl.String).replace("", None)
+            rows = rows.with_columns(texts[rows["row"] - raw.first_row])
         used = {*layout.fields.values(), *layout.wide}
         unused = (name for name in prices.frame.columns if name not in used and not is_index(name))
         self.extras.unused |= dict.fromkeys(unused)

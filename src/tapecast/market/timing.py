@@ -12,9 +12,16 @@ from tapecast.market.bar_lengths import with_whole_periods
 from tapecast.market.by_symbol import BySymbol, PerSymbol
 from tapecast.market.durations import format_duration
 from tapecast.market.local_dates import on_local_dates, zone_of
-from tapecast.market.market import DAY_MS, Clock, Kind, Zones
+from tapecast.market.market import DAY_MS, STAMP_MOVED, STAMP_ZONE, Clock, Kind, Zones, offset_name
 from tapecast.market.notes import Notes
-from tapecast.market.zones import localized, offset_name, offset_samples, on_one_clock, parse_zone, zones_of
+from tapecast.market.zones import (
+    localized,
+    offset_minutes,
+    offset_samples,
+    on_one_clock,
+    parse_zone,
+    zones_of,
+)
 
 _LONGEST_HOLE = timedelta(days=20 * 365)
 _SAMPLE_ROWS = 50_000
@@ -56,13 +63,14 @@ class Timing:
         if "utc_offset" in table and table["close"].count():  # side by side, each has the others' stamps too
             notes.count("without prices", table["close"].null_count())
             table = table.drop_nulls("close")
-        table, zones = on_local_dates(table.drop("at_start", strict=False), self.timezone.of(symbols))
+        given = _recorded_zones(table) | self.timezone.of(symbols)
+        table, zones = on_local_dates(table.drop("at_start", STAMP_ZONE, STAMP_MOVED, strict=False), given)
         self.zones = Zones(symbols=zones)
         return with_whole_periods(table, step_ms, notes)
 
     def observe(self, table: pl.DataFrame, kind: Kind) -> pl.DataFrame:
         symbols = table["symbol"].unique().to_list()
-        table = localized(table, self.timezone.of(symbols), kind)
+        table = localized(_with_recorded_offsets(table), self.timezone.of(symbols), kind)
         self._days.append(_days_of(table))
         if "utc_offset" not in table:
             self._bare.update(symbols)
@@ -111,20 +119,44 @@ class Timing:
             )
 
     def _at_end(self, table: pl.DataFrame, step_ms: int, notes: Notes) -> pl.DataFrame:
+        done = pl.lit(False)
+        if STAMP_MOVED in table:
+            done = pl.col(STAMP_MOVED).str.to_lowercase().eq_missing("true")
+            self.moved = set(table.filter(done)["symbol"].unique())
         if not self.stamps and "at_start" not in table:
             return table
         told = self.stamps.of(table["symbol"].unique().to_list())
         inferred = pl.col("at_start") & ~_SYMBOL.is_in(list(told)) if "at_start" in table else pl.lit(False)
         chosen = _SYMBOL.is_in([symbol for symbol, where in told.items() if where == "start"])
-        table = table.with_columns(at_start=chosen | inferred.fill_null(False))
+        table = table.with_columns(at_start=(chosen | inferred.fill_null(False)) & ~done)
         if moved := table["at_start"].sum():
-            self.moved = set(table["symbol"].filter(table["at_start"]).unique())
+            self.moved |= set(table["symbol"].filter(table["at_start"]).unique())
             notes.tell(
                 f"{moved:,} bars were stamped at their start, and were moved {format_duration(step_ms)} on "
                 "to their end, when they are known. --stamps end leaves them as written."
             )
         later = pl.duration(milliseconds=pl.col("at_start").cast(pl.Int64) * step_ms)
         return table.with_columns(timestamp=_TIME + later).drop("at_start")
+
+
+def _recorded_zones(table: pl.DataFrame) -> dict[str, str]:
+    """Each symbol's zone, as a converted table of daily bars has it."""
+    if STAMP_ZONE not in table:
+        return {}
+    pairs = table.select("symbol", STAMP_ZONE).drop_nulls().unique().sort(pl.all())
+    return {symbol: parse_zone(zone) for symbol, zone in pairs.iter_rows()}
+
+
+def _with_recorded_offsets(table: pl.DataFrame) -> pl.DataFrame:
+    """Within the day, a converted table has each row's offset from UTC."""
+    if STAMP_ZONE not in table:
+        return table
+    zones = {text: parse_zone(text) for text in table[STAMP_ZONE].drop_nulls().unique()}
+    if named := [zone for zone in zones.values() if zone[0] not in "+-"]:
+        raise InputError(f"{STAMP_ZONE} holds offsets, as UTC+09:00. Give {named[0]} with --timezone.")
+    minutes = {text: offset_minutes(zone) for text, zone in zones.items()}
+    recorded = pl.col(STAMP_ZONE).replace_strict(minutes, default=None, return_dtype=pl.Int16)
+    return table.with_columns(utc_offset=pl.coalesce(pl.col("^utc_offset$"), recorded)).drop(STAMP_ZONE)
 
 
 def _bar_step(table: pl.DataFrame) -> int:

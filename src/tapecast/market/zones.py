@@ -36,28 +36,24 @@ def parse_zone(text: str) -> str:
 
 @cache
 def tzinfo_of(zone: str) -> tzinfo:
-    return timezone(timedelta(minutes=_minutes(zone))) if zone[0] in "+-" else ZoneInfo(zone)
+    return timezone(timedelta(minutes=offset_minutes(zone))) if zone[0] in "+-" else ZoneInfo(zone)
 
 
-def offset_name(minutes: int) -> str:
-    return f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}"
-
-
-def _minutes(offset: str) -> int:
+def offset_minutes(offset: str) -> int:
     return int(offset[0] + "1") * (int(offset[1:3]) * 60 + int(offset[4:]))
 
 
 def shown_in(instants: pl.Expr, zone: str) -> pl.Expr:
     """Times in UTC, as a zone's clocks show them."""
     if zone[0] in "+-":
-        return instants + timedelta(minutes=_minutes(zone))
+        return instants + timedelta(minutes=offset_minutes(zone))
     return instants.dt.convert_time_zone(zone).dt.replace_time_zone(None)
 
 
 def in_utc(times: pl.Expr, zone: str, ambiguous: pl.Expr | None = None) -> pl.Expr:
     """Null for a time that the zone skips. One that it repeats is the later, unless `ambiguous` says."""
     if zone[0] in "+-":
-        return times - timedelta(minutes=_minutes(zone))
+        return times - timedelta(minutes=offset_minutes(zone))
     which = pl.lit("latest") if ambiguous is None else ambiguous
     local = times.dt.replace_time_zone(zone, ambiguous=which, non_existent="null")
     return local.dt.convert_time_zone("UTC").dt.replace_time_zone(None)

@@ -68,8 +68,8 @@ def _on_clock(rows: pl.DataFrame, market: Market, timing: Timing, table: Keyed) 
             f"The times of {table.name} {'have a' if zoned else 'have no'} zone, unlike the data's, so they "
             "cannot be compared. Name the missing zone with --timezone."
         )
-    owned = on_one_clock(owned, market.zones)
     if timing.moved and not table.published:  # values made from those bars are stamped like them
         moved = pl.col("symbol").is_in([*timing.moved, ""]).cast(pl.Int64)
         owned = owned.with_columns(_TIME + pl.duration(milliseconds=moved * market.clock.step_ms))
+    owned = on_one_clock(owned, market.zones)
     return owned if "symbol" in rows else owned.drop("symbol")
