@@ -43,6 +43,12 @@ def write_bars(path: Path, rows: int) -> None:
     table.with_columns(pl.col("timestamp").dt.date()).write_csv(path, float_precision=4)
 
 
+def write_closes(path: Path, rows: int) -> None:
+    """The closes of those bars, with a column per symbol."""
+    write_bars(path, rows)
+    pl.read_csv(path).pivot("symbol", index="timestamp", values="close").write_csv(path)
+
+
 def best_seconds(work: Callable[[Path], object], path: Path, repeats: int) -> float:
     """The least processor time."""
     return min(timeit.repeat(lambda: work(path), timer=time.process_time, repeat=repeats, number=1))
@@ -65,14 +71,15 @@ def main() -> None:
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
-        books, bars, large = (Path(folder, f"{name}.csv") for name in ("books", "bars", "large"))
-        for path, write in ((books, write_book), (bars, write_bars)):
+        books, large = Path(folder, "books.csv"), Path(folder, "large.csv")
+        for name, write in (("books", write_book), ("bars", write_bars), ("closes", write_closes)):
+            path = Path(folder, f"{name}.csv")
             write(path, args.rows)
             if read(path).present.sum() < 0.999 * args.rows:
                 raise SystemExit(f"Some {path.stem} were not read.")
             ours, bare = (best_seconds(work, path, args.repeats) for work in (read, pl.read_csv))
             print(f"{args.rows:,} {path.stem}: {ours:.2f} s, {ours / bare:.1f} times polars.read_csv")
-        print("The target for books is at most 3 times.")
+        print("The target is at most 3 times.")
         if args.tenfold:
             write_book(large, 10 * args.rows)
             first, tenfold = (best_first_seconds(path, args.repeats) for path in (books, large))

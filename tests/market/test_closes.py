@@ -30,6 +30,7 @@ def wide(header, columns=CLOSES, lead="{day}"):
         (["Daily close price", "", "Datum,{}"], "{day}", "QA,QB,QC,QD,QE"),
         (["Ticker,{}", "Date,,"], "{day}", "QA,QB"),
         ([",{}", ",Last Price,Last Price", "Dates,PX_LAST,PX_LAST"], "{day}", "QA US Equity,QB US Equity"),
+        (["Price,{}"], "{day}", "QA,QB"),
         (["No,Year,date,{}"], "{n},2024,{day}", "qa,qb"),
     ],
 )

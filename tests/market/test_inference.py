@@ -179,6 +179,11 @@ def test_infinite_cells_and_a_row_of_tickers_refuse_nothing(save):
 @pytest.mark.parametrize(
     ("header", "form", "encoding"),
     [
+        (
+            "Date,Adj Open,Adj High,Adj Low,Adj Close,Q",
+            "{date},{open},{high},{low},{close},{volume}",
+            "utf-8",
+        ),
         ("Date,P1,P2,P3,P4,Q,Adj Close", "{date},{open},{high},{low},{close},{volume},{adjusted}", "utf-8"),
         (
             "날짜,종가,전일비,시가,고가,저가,거래량",
@@ -210,6 +215,25 @@ def test_an_open_and_a_close_are_no_two_stocks(save):
     market = read(save(["Tag,Schluss,Anfang", *rows_of(table, "{date},{close},{open}")]))
     for name in ("open", "close"):
         np.testing.assert_array_equal(market.fields[name][:, 0], table[name])
+
+
+def test_values_tell_two_volumes_apart(save):
+    table = bars()
+    path = save(table.rename({"volume": "Volume (BTC)", "amount": "Volume (USD)"}).write_csv())
+    assert_same(read(path), read(table, symbol="ACME"))
+
+
+def test_a_column_named_index_may_hold_symbols(save):
+    table = pl.concat(bars(seed=seed).with_columns(Index=pl.lit(f"Q{seed}X")) for seed in (1, 2))
+    assert read(save(table.write_csv())).symbols == ("Q1X", "Q2X")
+
+
+def test_bars_of_both_sides_are_read_by_one(save):
+    sides = {
+        f"{side}{name}": pl.col(name) + up for side, up in (("Bid", 0), ("Ask", 0.01)) for name in PRICES
+    }
+    with pytest.raises(InputError, match="Choose a side, as in --column open=Bidopen --column high=Bidhigh"):
+        read(save(bars().select("date", **sides).write_csv()))
 
 
 def test_rows_of_dividends_and_summaries_do_not_refuse_a_file(save):

@@ -203,7 +203,8 @@ def _with_usual_names(
         spelled.setdefault(key(name), []).append(name)
     for field, aliases in usual.items():
         found = next((spelled[alias] for alias in aliases if alias in spelled), None)
-        if found and field not in fields:
+        # Values tell Volume (BTC) from Volume (USD).
+        if found and field not in fields and (field != "volume" or len(found) == 1 or "(" not in found[-1]):
             fields[field] = _only(source, field, found)
     return fields
 

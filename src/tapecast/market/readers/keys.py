@@ -36,8 +36,8 @@ def with_keys(raw: Raw, layout: Layout, hints: Hints) -> Layout:
         return [name for name in flat if name not in used]
 
     if not fields.keys() & {"date", "timestamp"}:
-        # Above a wide table's dates, pandas writes what its columns are: Ticker.
-        first = [name for name in raw.frame.columns[:1] if name == fields.get("symbol")]
+        # Above a wide table's dates, pandas writes what its columns are: Ticker, or Price.
+        first = [name for name in flat[:1] if name in (fields.get("symbol"), fields.get("close"))]
         if (dates := _dates(head, first + unused(), hints)) is not None:
             fields = {ours: theirs for ours, theirs in fields.items() if theirs != dates} | {"date": dates}
     elif "date" not in fields and unused() and not hints.date:
@@ -157,12 +157,13 @@ def _times_of_day(frame: pl.DataFrame, names: Sequence[str], date: str | None) -
 
 def _symbols(frame: pl.DataFrame, names: Sequence[str], when: Sequence[str], layout: Layout) -> str | None:
     """The column that tells apart the rows of one time or, in a book, prices that run at different levels."""
-    names = [name for name in names if not frame[name].dtype.is_float() and not is_index(name)]
+    names = [name for name in names if not frame[name].dtype.is_float()]
     crowded = bool(names) and _mostly_repeats(frame, when)
     if not crowded and layout.kind == "bars":
         return None
     head = frame.head(_SAMPLE_ROWS)
     words = [name for name in names if _share(head[name], r"^[^0-9+-]|[A-Za-z]{2}|\.[A-Z]") > 0.5]
+    names = [name for name in names if not is_index(name)]  # only words there can be symbols
     codes = [name for name in names if crowded and _share(head[name], "^[0-9]{3,}$") > 0.9]
     counts = {name: frame[name].drop_nulls().n_unique() for name in words + codes}
     most_at_once = frame.group_by(*set(when)).len()["len"].to_numpy().max() if codes else 0

@@ -11,6 +11,7 @@ from tapecast.errors import InputError
 from tapecast.market.readers.columns import Layout, is_headerless, is_index, is_known, key, lacking, listed
 from tapecast.market.readers.numbers import number_columns
 from tapecast.market.readers.ohlc import (
+    MOST_COLUMNS,
     PRICES,
     Reading,
     Sample,
@@ -20,10 +21,9 @@ from tapecast.market.readers.ohlc import (
     find_turnover,
 )
 from tapecast.market.readers.raw import Raw
-from tapecast.market.readers.refusals import check_not_ticks
+from tapecast.market.readers.refusals import check_not_ticks, check_one_side
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 200_000
-_MOST_BAR_COLUMNS = 40  # a table with more unnamed columns of numbers is wide
 _NO_TICKER = re.compile(r"[Yy]ear|[Qq]uarter|[Mm]onth|[Ww]eek(day)?|[Dd]ay|.+[ ._][Vv]ol(ume|\.)?")
 
 
@@ -43,14 +43,18 @@ def with_prices(raw: Raw, layout: Layout, times: pl.Series, earlier: Mapping[str
     if complete and (fields.keys() >= {"volume", "amount"} or not unused):
         return Layout("bars", fields)
 
+    check_one_side(raw, fields)
     order = _in_order(raw, fields, times)
     sample = _sample(raw, order, [*Layout("bars", fields).number_types, *unused])
     others = [name for name in unused if name in sample.logs]
-    prices = named if complete else None
-    if not complete and len(others) <= _MOST_BAR_COLUMNS and set(named.values()) <= sample.logs.keys():
-        prices = find_prices(raw.name, sample, named, others, earlier)
+    prices = named if complete else find_prices(raw.name, sample, named, others, earlier)
+    if not prices and "close" not in fields and "adj_close" in fields:
+        fields["close"] = fields.pop("adj_close")
+        prices = find_prices(raw.name, sample, named | {"close": fields["close"]}, others, earlier)
+        if named and not prices:
+            raise lacking(raw.name, raw.frame.columns, ["close"])
     if prices and prices["close"] in sample.logs:
-        others = [name for name in others[:_MOST_BAR_COLUMNS] if name not in prices.values()]
+        others = [name for name in others[:MOST_COLUMNS] if name not in prices.values()]
         if not complete and "adj_close" not in fields:
             fields |= find_adjusted(sample, prices["close"], others)
         fields |= _volume(raw, sample, prices, others, fields, foreign=not complete)
@@ -59,8 +63,6 @@ def with_prices(raw: Raw, layout: Layout, times: pl.Series, earlier: Mapping[str
 
     if not fields.keys() & {"high", "low"}:
         check_not_ticks(raw, order["time"].to_numpy(), sample.follows)
-    if "close" not in fields and "adj_close" in fields and not fields.keys() & set(PRICES):
-        fields["close"] = fields.pop("adj_close")
     if "close" in fields:
         return Layout("bars", fields)
     closes = _closes(raw, fields, sample)

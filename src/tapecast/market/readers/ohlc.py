@@ -11,6 +11,7 @@ from tapecast.errors import InputError
 from tapecast.market.market import Array
 
 PRICES = ("open", "high", "low", "close")
+MOST_COLUMNS = 40  # a table with more unnamed columns of numbers is wide
 _STRAYS = 0.05  # the share of bars whose open or close may lie outside their range
 _CONVINCING = 3  # standard errors
 
@@ -63,6 +64,8 @@ def find_prices(
     High and low bound the other two, and the open is the one that follows the last close. If too few rows
     show that, the reading of an `earlier` file settles it.
     """
+    if len(others) > MOST_COLUMNS or not sample.logs.keys() >= set(named.values()):
+        return None
     fits = [reading for reading in _bounded(sample, named, others) if _behaves_as_bars(sample, reading)]
     if not fits:
         return None

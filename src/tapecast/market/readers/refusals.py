@@ -1,12 +1,15 @@
 """Files that hold something other than books or bars: say what each seems to be, and what to do."""
 
 import re
+import shlex
+from collections.abc import Mapping
 
 import numpy as np
 
 from tapecast.errors import InputError
 from tapecast.market.market import Array
 from tapecast.market.readers.columns import Layout, is_headerless, key, lacking
+from tapecast.market.readers.ohlc import PRICES
 from tapecast.market.readers.raw import Raw
 
 _MINUTE = 60_000_000
@@ -60,6 +63,14 @@ def check_not_ticks(raw: Raw, times: Array, follows: Array) -> None:
         and np.median(gaps) < 10 * _MINUTE
     ):
         raise _ticks(raw)
+
+
+def check_one_side(raw: Raw, fields: Mapping[str, str]) -> None:
+    names = {key(name): name for name in raw.frame.columns}
+    sides = [f"{side}{price}" for side in ("bid", "ask") for price in PRICES]
+    if "close" not in fields and names.keys() >= set(sides):
+        bids = " ".join(f"--column {price}={shlex.quote(names[f'bid{price}'])}" for price in PRICES)
+        raise InputError(f"{raw.name} holds bars of bids and bars of asks. Choose a side, as in {bids}.")
 
 
 def check_has_times(raw: Raw, layout: Layout) -> None:
