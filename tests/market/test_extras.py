@@ -157,7 +157,7 @@ def test_long_wide_and_per_symbol_tables_agree(save, tmp_path):
     long = save(
         "a/momentum.csv", "Code;Date;momentum\n1;02.01.2024;0,5\n600000;02.01.2024;1,5\n9;13.01.2024;2\n"
     )
-    wide = save("b/momentum.csv", "date,SZ000001,sh.600000,SZ000009\n2024-01-02,0.5,1.5,2\n")
+    wide = save("b/momentum.csv", "date,ＳＺ０００００１,sh.600000,SZ000009\n2024-01-02,0.5,1.5,2\n")
     for symbol, value in ((A, 0.5), (B, 1.5)):
         save(f"c/{symbol}.csv", f"date,momentum\n2024-01-02,{value}\n")
     for source in (long, wide, tmp_path / "c"):

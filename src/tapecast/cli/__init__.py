@@ -1,5 +1,7 @@
 """The `tapecast` command: argument parsing and printing only. Commands import what they need late."""
 
+import atexit
+import gc
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -65,6 +67,9 @@ def _tapecast(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake, a full disk or too little memory exits 2 with one message."""
+    # Imports make many objects and no garbage. Searching them took a third of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="tapecast")
     except (InputError, OSError, MemoryError) as error:
