@@ -179,7 +179,7 @@ def test_a_bad_quote_is_set_aside_and_listed(rows, factor, names):
     assert [row["date"] for row in market.notes["bad_rows"]] == [str(BOOK["timestamp"][row]) for row in rows]
 
 
-@pytest.mark.parametrize(("factor", "names"), [(0.9, BOTH[:1]), (1.1, BOTH)])
+@pytest.mark.parametrize(("factor", "names"), [(0.93, BOTH[:1]), (1.1, BOTH)])
 def test_the_tighter_a_book_the_smaller_an_implausible_move(factor, names):
     assert len(read(scaled(BOOK, [150], factor, *names)).notes["bad_rows"]) == 1
     wide = BOOK.with_columns(pl.col("ask_price_1") + 0.05)
@@ -210,3 +210,10 @@ def test_look_alike_trades_both_count_and_a_resent_snapshot_does_not():
     events = twice.with_columns(pl.col("timestamp") - timedelta(milliseconds=1))
     assert read(events, every="3s").fields["amount"].ravel().tolist() == [7, 14, 7]
     assert read([events, events], every="3s").fields["amount"].ravel().tolist() == [7, 14, 7]
+
+
+@pytest.mark.parametrize(("seconds", "kept"), [(3, False), (60, True)])
+def test_a_tight_books_spread_may_not_widen_a_hundredfold_in_a_moment(seconds, kept):
+    times = pl.col("timestamp").first() + pl.duration(seconds=seconds * pl.int_range(pl.len()))
+    tight = BOOK.with_columns(timestamp=times, ask_price_1=pl.col("bid_price_1") + 0.001)
+    assert (not read(scaled(tight, [150], 0.98, BOTH[0])).notes["set_aside"]) is kept

@@ -23,9 +23,10 @@ QUOTE_STATE = np.dtype(
 # A kept book's verdict is 0 or one of these. That of any other is its `Fault`.
 JUMP, MASKED_JUMP = -1, -2
 
-# The plausible factors between one book and the next. A tight spread narrows the first, down to the last.
-_MOVE, _MOVE_AFTER_PAUSE, _MOVE_IF_TIGHT = 1.25, 3.0, 1.03
-_SPREADS = 100
+_MOVE, _MOVE_AFTER_PAUSE = 1.25, 3.0  # the plausible factors between one book and the next
+# A tight book moves or widens by fewer spreads than this, unless that is under these shares of its price.
+_SPREADS, _SMALL_MOVE, _SMALL_SPREAD = 100, 0.03, 0.01
+_MOMENT_US = 10_000_000  # over longer times those shares grow, as a random walk does
 _PAUSE_US = 240_000_000  # a little shorter than a trading halt
 _CONFIRM_US, _CONFIRM_LARGEST_US = 20_000_000, 60_000_000
 
@@ -99,7 +100,8 @@ def judge_quote(
     low, high = bid if has_bid else ask, ask if has_ask else bid
     mid = (low + high) / 2
     before = state.mid if state.rows else mid
-    if max(high, before) / min(low, before) > _plausible_move(state, time):
+    leaps = max(high, before) / min(low, before) > _plausible_move(state, time, _SMALL_MOVE)
+    if leaps or high / low > _plausible_move(state, time, _SMALL_SPREAD):
         is_largest = _factor(mid, before) > LARGEST_MOVE
         if not (confirmed or (high / low <= LARGEST_MOVE and _has_lasted(state, time, mid, is_largest))):
             return Fault.IMPLAUSIBLE.value
@@ -118,10 +120,11 @@ def _half_missing(price: float, size: float) -> bool:
 
 
 @kernel
-def _plausible_move(state: Any, time: int) -> float:
+def _plausible_move(state: Any, time: int, small: float) -> float:
     if state.rows < SETTLED_ROWS:
         return LARGEST_MOVE
-    usual = min(max(1 + _SPREADS * (state.spread - 1), _MOVE_IF_TIGHT), _MOVE) if state.spread else _MOVE
+    small *= max((time - state.time) / _MOMENT_US, 1) ** 0.5
+    usual = min(1 + max(_SPREADS * (state.spread - 1), small), _MOVE) if state.spread else _MOVE
     if time - state.time > _PAUSE_US:
         usual = _MOVE_AFTER_PAUSE
     return float(min(max(usual, state.spread**3), LARGEST_MOVE))
