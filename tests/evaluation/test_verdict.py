@@ -65,9 +65,11 @@ def test_a_reversal_within_the_next_day_is_skill(stocks):
 def test_opens_are_stale_if_part_of_the_data_copies_a_close_but_not_if_they_often_equal_one():
     close, open_ = walk(noise(0, 10), noise(1, 10))
     copied = np.roll(close, 1, axis=0)
-    assert tradable_entry(bars(close, np.where(noise(2, 10) > 0, copied, open_))) == "next-open"
-    assert tradable_entry(bars(close, copied * (1 + 2e-7))) == "next-open"  # one tick of Bitcoin
-    for part in (np.arange(10) == 3, np.arange(DAYS)[:, None] < 60):
+    assert tradable_entry(bars((close / 20).round(2), (open_ / 20).round(2))) == "next-open"  # coarse ticks
+    nearly = bars(close, copied * (1 + 2e-7))  # one tick of Bitcoin, or a vendor's rounded adjustment
+    assert tradable_entry(replace(nearly, symbols=tuple(f"{n}USDT" for n in range(10)))) == "next-open"
+    assert tradable_entry(nearly) == "next-close"
+    for part in (np.arange(10) == 3, np.arange(DAYS)[:, None] < 60, noise(2, 10) > 0.005):
         assert tradable_entry(bars(close, np.where(part, copied, open_))) == "next-close"
 
 
@@ -177,9 +179,10 @@ def test_own_inputs_help_only_if_they_add_skill(signal, without, helps):
     assert f"{gain:+.2f} points of R²" in run.metrics["verdict"]["text"]
 
 
-def test_a_new_listing_cannot_swing_the_mean_over_stocks():
+@pytest.mark.parametrize("before", [np.nan, 30])
+def test_a_new_listing_or_a_pegged_price_cannot_swing_the_mean_over_stocks(before):
     close, open_ = walk(noise(0, 4), noise(1, 4))
-    close[:-2, 3], close[-2:, 3] = np.nan, [30, 30.001]
+    close[:-2, 3], close[-2:, 3] = before, [30, 30.001]
     market, forecast = bars(close, open_, present=~np.isnan(close)), noise(2, 4, 0.002)
     score = score_of(make_run(market, {("m", 1): forecast}), "m")
     others = score_of(make_run(market.select(market.symbols[:3]), {("m", 1): forecast[:, :3]}), "m")

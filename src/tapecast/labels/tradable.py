@@ -3,26 +3,40 @@
 import numpy as np
 
 from tapecast.labels.returns import ENTRIES
-from tapecast.market.market import Market
+from tapecast.market.exchanges import instrument
+from tapecast.market.market import Array, Market
 
 # Real opens often equal a close by chance, but not this many times in a row while the price moves.
 STALE_STREAK = 20
 STALE_SHARE = 0.02  # of all bars
+# Nor, where the other opens gap, on more bars than this share plus so many times the share of flat closes.
+_BY_CHANCE, _PER_FLAT_CLOSE = 0.15, 10
+# Shares of a usual move: a real gap, and what rounding leaves between a daily close and its copy.
+_REAL_GAP, _ROUNDING = 0.2, 0.01
 
 
 def tradable_entry(market: Market) -> str:
     """`next-open`, or `next-close` if opens are missing or merely copy a close, even for part of the bars."""
-    stale = moving = 0
-    for opens, closes, present in zip(market.fields["open"].T, market.price.T, market.present.T, strict=True):
-        opens, closes = opens[present][1:], closes[present]
-        moved = closes[1:] != closes[:-1]
+    in_streaks = beyond_chance = moving = 0.0
+    for column, symbol in enumerate(market.symbols):
+        present = market.present[:, column]
+        opens, closes = market.fields["open"][present, column][1:], market.price[present, column]
+        moves = np.abs(closes[1:] / closes[:-1] - 1)
+        if not (moved := moves > 0).any():
+            continue
+        usual = np.median(moves[moved])
+        pauses = market.clock.daily and instrument(symbol).kind != "crypto"  # else a tick is all that gaps
+        rounding = _ROUNDING * usual if pauses else 1e-9
         # Either close, but the same one throughout: a bar that moves by one tick opens at one of the two.
-        for copied in (closes[:-1], closes[1:]):
-            own = np.abs(opens / copied - 1)[moved] > 1e-9  # false for a missing open too
-            streaks = np.diff(np.flatnonzero(np.concatenate([[True], own, [True]]))) - 1
-            stale += streaks[streaks >= min(STALE_STREAK, len(own))].sum() if len(own) else 0
-        moving += moved.sum()
-    return "next-close" if stale > STALE_SHARE * moving else "next-open"
+        gaps, to_close = (np.abs(opens / copied - 1)[moved] for copied in (closes[:-1], closes[1:]))
+        own = gaps > rounding  # false for a missing open too
+        in_streaks += _in_streaks(own) + _in_streaks(to_close > rounding)
+        if own.any() and np.median(gaps[own]) > _REAL_GAP * usual:
+            chance = _BY_CHANCE + _PER_FLAT_CLOSE * np.mean(moves <= rounding)
+            beyond_chance += np.sum(~own) - chance * len(own)
+        moving += len(own)
+    stale = in_streaks > STALE_SHARE * moving or beyond_chance > np.sqrt(moving)  # two standard errors
+    return "next-close" if stale else "next-open"
 
 
 def traded_entry(entry: str, market: Market) -> str:
@@ -31,3 +45,8 @@ def traded_entry(entry: str, market: Market) -> str:
         return entry
     first = tradable_entry(market)
     return entry if ENTRIES[entry].delay and first == "next-open" else first
+
+
+def _in_streaks(own: Array) -> int:
+    streaks = np.diff(np.flatnonzero(np.concatenate([[True], own, [True]]))) - 1
+    return int(streaks[streaks >= min(STALE_STREAK, len(own))].sum())

@@ -17,14 +17,17 @@ from tapecast.market.market import Array
 ROWS_AT_ONCE = 200_000  # of all models together
 STRONGEST_SHARE = 0.1
 FEWEST_ROWS, FEWEST_HORIZONS = 30, 5  # for a stock to enter a mean over stocks
+PEGGED = 0.05  # of the median stock's moves; as under a cash bid, where any forecast has an R² far below 0
 _FEWEST_CELLS = 50_000  # of one model, since smaller reads of a file cost no less
 _SAMPLE_ROWS = 200_000  # more rows than this are thinned to find the strongest tenth
 _GIVEN = ("forecast", "tradable", "lower", "upper")
 
 
-def counted_stocks(rows: Array, horizon: int) -> Array:
-    """Those with enough scored rows for figures of their own. In a short run, fewer will do."""
-    return rows >= min(max(FEWEST_ROWS, FEWEST_HORIZONS * horizon), rows.max() / 4)
+def counted_stocks(rows: Array, squares: Array, horizon: int) -> Array:
+    """Those with enough scored rows and movement for ratios of their own. A short run needs fewer."""
+    enough = rows >= min(max(FEWEST_ROWS, FEWEST_HORIZONS * horizon), rows.max() / 4)
+    size = np.sqrt(squares / rows.clip(min=1))
+    return enough & (size >= PEGGED * np.quantile(size[enough], 0.5, method="lower"))
 
 
 class Tallies:
@@ -51,8 +54,9 @@ class Tallies:
         )
         self.panel = Panel.of(scored_rows(self._forecasts, horizon))
         self.metrics = [metric for metric in metrics if settings["kind"] in metric.kinds]
-        self.rows, self._stock_weight, self._strong_from = self._survey()
-        self.counted = counted_stocks(self.rows, horizon)
+        self.rows, squares, self._strong_from = self._survey()
+        self._stock_weight = 1 / np.where(squares > 0, squares, np.inf)
+        self.counted = counted_stocks(self.rows, squares, horizon)
 
         self._by_symbol: dict[tuple[str, Metric], Array] = {}
         self._by_step: dict[tuple[str, Metric], list[Array]] = {}
@@ -122,7 +126,7 @@ class Tallies:
         return (ask - bid)[now] / price, price * (1 + actual) / ((bid + ask)[now + 1] / 2) - 1
 
     def _survey(self) -> tuple[Array, Array, dict[str, float]]:
-        """Each stock's rows and weight in R², and for books where each model's strongest forecasts begin."""
+        """Each stock's rows and squared outcomes; for books, where a model's strongest forecasts begin."""
         counts, totals = np.zeros((2, len(self.panel.symbols)))
         samples: dict[str, list[Array]] = {model: [] for model in self._models if self._is_book}
         stride = -(-len(self.panel.times) * len(totals) // _SAMPLE_ROWS)
@@ -135,7 +139,7 @@ class Tallies:
                 sample.append(np.abs(np.nan_to_num(forecast[::stride][~np.isnan(actual[::stride])])))
         level = 1 - STRONGEST_SHARE
         strong_from = {model: float(np.quantile(np.concatenate(samples[model]), level)) for model in samples}
-        return counts, 1 / np.where(totals > 0, totals, np.inf), strong_from
+        return counts, totals, strong_from
 
     def _parts(self, *columns: str) -> Iterator[tuple[Panel, dict[str, pl.DataFrame]]]:
         """Runs of steps, each with every model's rows. Bars are few enough for one."""
