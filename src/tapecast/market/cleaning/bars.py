@@ -18,6 +18,7 @@ from tapecast.market.cleaning.records import (
     OPEN,
     SUSPENDED,
     VOLUME,
+    Bar,
     Evidence,
 )
 from tapecast.market.market import DAY_MS, Array
@@ -60,19 +61,24 @@ def _judge_all(
     states: Array, symbols: Array, times: Array, bars: Array, daily: bool, verdicts: Array
 ) -> None:
     for row in range(len(times)):
-        bar, state, verdict = bars[:, row], states[symbols[row]], verdicts[row]
+        bar, state, verdict = _filled_in(bars[:, row]), states[symbols[row]], verdicts[row]
         verdict.fault = _own_fault(bar, state, daily) or _judge_move(bar, times[row], state, daily, verdict)
         if verdict.fault and verdict.fault != Fault.SUSPENDED.value:
             state.lost_day = True
 
 
 @kernel
-def _own_fault(bar: Array, state: Any, daily: bool) -> int:
+def _filled_in(bar: Array) -> Bar:
     # The close stands in for an unknown open: unlike the last close, it can still be traded.
     bar[OPEN] = bar[OPEN] or bar[CLOSE]
-    highest, lowest = max(bar[OPEN], bar[CLOSE]), min(bar[OPEN], bar[CLOSE])
     if not (bar[HIGH] or bar[LOW]):
-        bar[HIGH], bar[LOW] = highest, lowest
+        bar[HIGH], bar[LOW] = max(bar[OPEN], bar[CLOSE]), min(bar[OPEN], bar[CLOSE])
+    return bar[0], bar[1], bar[2], bar[3], bar[4], bar[5], bar[6], bar[7], bar[8], bar[9], bar[10]
+
+
+@kernel
+def _own_fault(bar: Bar, state: Any, daily: bool) -> int:
+    highest, lowest = max(bar[OPEN], bar[CLOSE]), min(bar[OPEN], bar[CLOSE])
     # Vendors fill a day without trading with a flag, with zeros, or with the last close and no volume.
     stale = bar[CLOSE] == state.close and bar[HIGH] == bar[LOW] and state.has_traded and not bar[VOLUME]
     if bar[SUSPENDED] or not bar[CLOSE] or (daily and stale):
@@ -84,7 +90,7 @@ def _own_fault(bar: Array, state: Any, daily: bool) -> int:
 
 
 @kernel
-def _judge_move(bar: Array, time: int, state: Any, daily: bool, verdict: Any) -> int:
+def _judge_move(bar: Bar, time: int, state: Any, daily: bool, verdict: Any) -> int:
     """Compare a sound bar with those before it, and fill in the verdict if it is kept."""
     overnight = daily or time // DAY_MS != state.time // DAY_MS
     ratio, evidence, before, split, hole = 0.0, 0, bar[OPEN], 0.0, 0
@@ -144,7 +150,7 @@ def _plausible_move(state: Any, after_pause: bool, heavy: bool) -> float:
 
 
 @kernel
-def _lacks_volume(bar: Array, before: float, state: Any, after_pause: bool) -> bool:
+def _lacks_volume(bar: Bar, before: float, state: Any, after_pause: bool) -> bool:
     """Real moves of some size bring volume, unless the symbol is turbulent anyway."""
     volume, top = splits.relative_volume(bar, state), max(bar[OPEN], bar[CLOSE])
     if 0 < math.log(before / top) < 2 * volume:  # more shares at a lower price, as after a spin-off
@@ -154,7 +160,7 @@ def _lacks_volume(bar: Array, before: float, state: Any, after_pause: bool) -> b
 
 
 @kernel
-def _move(bar: Array, before: float, state: Any) -> float:
+def _move(bar: Bar, before: float, state: Any) -> float:
     """As `_body`, but the high and low count too if their range is unusual."""
     if not (state.rows and math.log(bar[HIGH] / bar[LOW]) > 1.1 * state.usual_range):
         return float(_body(bar, before))
@@ -163,7 +169,7 @@ def _move(bar: Array, before: float, state: Any) -> float:
 
 
 @kernel
-def _body(bar: Array, before: float) -> float:
+def _body(bar: Bar, before: float) -> float:
     """How far the open, the close and the close before spread."""
     high, low = max(bar[OPEN], bar[CLOSE], before), min(bar[OPEN], bar[CLOSE], before)
     # An open that is far from the closes on both sides counts double: a trade at it would be pure profit.
@@ -178,7 +184,7 @@ def _to_confirm(change: float) -> int:
 
 
 @kernel
-def _outliers_before(bar: Array, time: int, state: Any, split: float) -> int:
+def _outliers_before(bar: Bar, time: int, state: Any, split: float) -> int:
     """Count an implausible bar, and give how many came just before it at about its price."""
     if state.outliers and time == state.outlier_time:
         return int(state.outliers - 1)
@@ -190,7 +196,7 @@ def _outliers_before(bar: Array, time: int, state: Any, split: float) -> int:
 
 
 @kernel
-def _remember_prices(bar: Array, time: int, before: float, state: Any, overnight: bool) -> None:
+def _remember_prices(bar: Bar, time: int, before: float, state: Any, overnight: bool) -> None:
     state.move = _move(bar, before, state)
     state.rows, state.time, state.close, state.outliers = state.rows + 1, time, bar[CLOSE], 0
     state.has_traded |= bar[VOLUME] > 0
@@ -203,7 +209,7 @@ def _remember_prices(bar: Array, time: int, before: float, state: Any, overnight
 
 
 @kernel
-def _remember_volume(bar: Array, state: Any) -> bool:
+def _remember_volume(bar: Bar, state: Any) -> bool:
     """Whether volume has now been in another unit for long enough to say so."""
     locked = bar[HIGH] == bar[LOW] and state.move > _SMALLEST_LIMIT  # so that hardly anything trades
     if locked or not bar[VOLUME] > 0:

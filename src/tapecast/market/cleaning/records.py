@@ -9,6 +9,7 @@ from tapecast.market.market import BAR_FIELDS
 # The rows of the array that holds bars, one to a column. An unknown value is 0.
 BAR_INPUTS = (*BAR_FIELDS, "prev_close", "adj_close", "adj_factor", "suspended", "confirmed")
 OPEN, HIGH, LOW, CLOSE, VOLUME, AMOUNT, PREV_CLOSE, ADJ_CLOSE, ADJ_FACTOR, SUSPENDED, CONFIRMED = range(11)
+Bar = tuple[float, ...]  # one such column. Unlike an array, it passes between kernels at no cost
 
 # What a symbol's earlier bars leave behind. Moves are logarithms, and times are in milliseconds.
 BAR_STATE = np.dtype(

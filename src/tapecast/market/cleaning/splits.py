@@ -19,9 +19,9 @@ from tapecast.market.cleaning.records import (
     OPEN,
     PREV_CLOSE,
     VOLUME,
+    Bar,
     Evidence,
 )
-from tapecast.market.market import Array
 
 # In data that is adjusted already, a previous close differs from the close before it by rounding.
 ROUNDING = 0.0005
@@ -45,7 +45,7 @@ _DAYS_OF_DOUBT = 3
 
 
 @kernel
-def stated_split(bar: Array, state: Any, overnight: bool) -> tuple[float, int]:
+def stated_split(bar: Bar, state: Any, overnight: bool) -> tuple[float, int]:
     """The ratio by the first evidence that the bar has and its prices bear out, and that evidence."""
     gap = math.log(bar[OPEN] / state.close)
     if bar[ADJ_CLOSE] > 0 and state.adj_ratio:
@@ -73,7 +73,7 @@ def stated_split(bar: Array, state: Any, overnight: bool) -> tuple[float, int]:
 
 
 @kernel
-def remember_statements(bar: Array, state: Any, overnight: bool) -> None:
+def remember_statements(bar: Bar, state: Any, overnight: bool) -> None:
     """Call this for a bar that is kept, while the state still holds the close before it."""
     if overnight and state.rows:
         by_close, by_factor = _by_previous_close(bar, state), _by_factor(bar, state)
@@ -90,7 +90,7 @@ def remember_statements(bar: Array, state: Any, overnight: bool) -> None:
 
 
 @kernel
-def apparent_split(bar: Array, before: float, state: Any) -> float:
+def apparent_split(bar: Bar, before: float, state: Any) -> float:
     """The usual ratio that explains a gap from `before`, if the day is otherwise ordinary."""
     gap = math.log(bar[OPEN] / before)
     if abs(gap) < max(_LARGE, 4 * state.usual_range, 8 * state.usual_gap, 2 * state.move, state.largest_move):
@@ -117,13 +117,13 @@ def apparent_split(bar: Array, before: float, state: Any) -> float:
 
 
 @kernel
-def signs_shown(bar: Array, state: Any) -> int:
+def signs_shown(bar: Bar, state: Any) -> int:
     """How many of the two signs of an ordinary day, its range and its volume, the bar can show."""
     return int(bar[HIGH] > bar[LOW]) + int(not math.isnan(relative_volume(bar, state)))
 
 
 @kernel
-def relative_volume(bar: Array, state: Any) -> float:
+def relative_volume(bar: Bar, state: Any) -> float:
     """The logarithm of the volume over the usual one; NaN if either is unknown."""
     return (
         float(math.log(bar[VOLUME]) - state.usual_log_volume)
@@ -133,19 +133,19 @@ def relative_volume(bar: Array, state: Any) -> float:
 
 
 @kernel
-def _at_limit(bar: Array, before: float) -> bool:
+def _at_limit(bar: Bar, before: float) -> bool:
     """Whether the day opened or closed at its low, and that is a daily price limit."""
     distance = min(abs(bar[LOW] / before - _PRICE_LIMITS[0]), abs(bar[LOW] / before - _PRICE_LIMITS[1]))
     return bool(min(bar[OPEN], bar[CLOSE]) == bar[LOW] and distance < 0.004)
 
 
 @kernel
-def _by_previous_close(bar: Array, state: Any) -> float:
+def _by_previous_close(bar: Bar, state: Any) -> float:
     return math.log(state.close / bar[PREV_CLOSE]) if bar[PREV_CLOSE] > 0 and not state.lost_day else np.nan
 
 
 @kernel
-def _by_factor(bar: Array, state: Any) -> float:
+def _by_factor(bar: Bar, state: Any) -> float:
     return (
         math.log(bar[ADJ_FACTOR] / state.adj_factor) if bar[ADJ_FACTOR] > 0 and state.adj_factor else np.nan
     )
