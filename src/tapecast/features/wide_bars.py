@@ -15,6 +15,8 @@ from tapecast.features.schema import Column
 from tapecast.market.market import Array
 
 PRICE_VOLUME, MOMENTUM, MARKET, LIQUIDITY = "price against volume", "momentum", "market exposure", "liquidity"
+TREND, HALTS = "trend", "halts and surges"
+_SURGE = 0.094  # a rise of about a tenth, where many exchanges stop trading
 _HALF_LIVES = (3, 8, 25)
 _WILDEST_MOVE = 0.11  # in the market's mean, so that one stock cannot make it
 
@@ -67,6 +69,29 @@ def relative_inputs(bar: Bars) -> Iterator[tuple[Column, Array]]:
         yield Column(f"up_days_{life}", SHAPE), scaled_mean(np.sign(bar.move), life)
         yield Column(f"skew_{life}", SHAPE), scaled_mean(move**3, life) / 4
         yield Column(f"own_variance_{life}", RISK), np.log(mean(excess**2, life) / sigma**2 + 0.02) + 0.7
+
+    for life in _HALF_LIVES:  # a line through the recent prices, by weighted least squares
+        (time_mean, time_variance), (price_mean, price_variance) = (
+            moments(bar.age, life),
+            moments(price, life),
+        )
+        slope = (mean(bar.age * price, life) - time_mean * price_mean) / (time_variance + 1e-6)
+        residual = price - price_mean - slope * (bar.age - time_mean)
+        yield Column(f"slope_{life}", TREND), 2 * math.sqrt(life) * slope / (50 * sigma)
+        yield Column(f"residual_{life}", TREND), 3 / math.sqrt(life) * residual / (50 * sigma)
+        yield (
+            Column(f"trend_fit_{life}", TREND),
+            3 * (slope**2 * time_variance / (price_variance + 2.5e-6) - 0.4),
+        )
+        yield Column(f"price_z_score_{life}", TREND), (price - price_mean) / np.sqrt(price_variance + 2.5e-5)
+
+    day = np.broadcast_to(bar.days.astype(np.float64)[:, None], sigma.shape)
+    pause = np.log((day - running.previous(day)).clip(1, 100))
+    yield Column("pause", HALTS), (pause := pause - over_stocks(pause))
+    yield Column("pause_6", HALTS), 6 * running.mean(pause, 6)
+    yield Column("locked", HALTS), 3 * np.sign(bar.move) * (bar.width == 0)
+    yield Column("surge", HALTS), (surge := 3.0 * (bar.move > _SURGE))
+    yield Column("surge_4", HALTS), 4 * running.mean(surge, 4)
 
     beta = mean(bar.move * market, 60) / (mean(market**2, 60) + 1e-8)
     yield Column("beta", MARKET), 3 * (beta - 1)
