@@ -3,6 +3,7 @@
 import inspect
 import re
 
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -60,3 +61,15 @@ def test_a_docstring_lists_every_argument(function):
     described = re.findall(r"^    (\w[\w, ]*):", inspect.getdoc(function), re.MULTILINE)
     arguments = set(inspect.signature(function).parameters) - {"self", "source"}
     assert set(", ".join(described).split(", ")) == arguments
+
+
+def test_predict_names_a_stock_whose_data_has_ended_and_takes_holdings_as_a_series():
+    rows, model = MARKET.to_polars(), Forecaster("ridge").fit(MARKET)
+    ended = rows.filter((pl.col("symbol") != "SIM1") | (pl.col("timestamp") < MARKET.times[-3].item()))
+    with pytest.warns(UserWarning, match="Left out, with no usable data on the last day, .*: SIM1"):
+        assert "SIM1" not in model.predict(tapecast.read(ended))["symbol"]
+    orders = [
+        model.predict(MARKET, top=2, holdings=kind({"SIM0": 100}), cash=1e4) for kind in (dict, pd.Series)
+    ]
+    assert len(orders[0]) > 0
+    assert orders[0].equals(orders[1])

@@ -26,7 +26,7 @@ from tapecast.models.config import Config, with_config
 from tapecast.models.registry import DEFAULT_MODEL, KIND_NAMES
 from tapecast.names import Names, listed, name_list
 from tapecast.pipeline import storage
-from tapecast.pipeline.cautions import cautions, lost_last_rows, why_no_forecast
+from tapecast.pipeline.cautions import cautions, left_out, lost_last_rows, why_no_forecast
 from tapecast.pipeline.fitting import fit, fitted_featurizer
 from tapecast.pipeline.model import POOLED, FittedModel, ModelSpec
 from tapecast.pipeline.specify import specify
@@ -163,9 +163,6 @@ class Forecaster:
         if all and top:
             raise InputError("--top ranks the latest forecasts, so it does not go with --all.")
         market = self._accepted(data, **options)
-        # Whoever read a market has its notes, and a command has printed them.
-        if not (all or isinstance(data, Market)) and (notes := lost_last_rows(market)):
-            warnings.warn(notes[0], stacklevel=2)
         targets, steps = self.fitted.spec.is_target(market.symbols), np.arange(len(market))[:, None]
         wanted = forecastable(market) & targets
         if plan:
@@ -175,6 +172,10 @@ class Forecaster:
         table = self.forecast_rows(market, wanted)
         if table.is_empty():
             raise InputError(why_no_forecast(self.fitted, market))
+        if not all:  # whoever read a market has had its notes on rows
+            lost = [] if isinstance(data, Market) else lost_last_rows(market)
+            for note in lost + left_out(self.fitted.spec, market):
+                warnings.warn(note, stacklevel=2)
         if plan:
             return plan.orders(market.select(np.array(market.symbols)[targets].tolist()), table, holdings)
         trained_to = datetime.fromisoformat(self.fitted.spec.trained_to)

@@ -254,3 +254,22 @@ def test_qlibs_scores_have_the_rank_ic_that_a_separate_script_finds(real_data):
     assert rival(score(folder / "qlib_scores.csv.gz", bars, entry="next-close"))["rank_ic"] == pytest.approx(
         0.0497, abs=0.001
     )
+
+
+def test_forecasts_a_horizon_apart_are_tested_as_if_they_did_not_overlap():
+    rows = simulate_bars(stocks=8, days=300).market.to_polars()
+    weekly = rows.select("timestamp", "symbol", score="volume").filter(pl.col("timestamp").dt.weekday() == 5)
+    sparse = score(weekly, rows, horizon=5).leaderboard.row(0, named=True)
+    # On weekly bars the same outcomes are one step long.
+    fridays = rows.filter(pl.col("timestamp").dt.weekday() == 5)
+    stepwise = score(weekly, fridays).leaderboard.row(0, named=True)
+    for name in ("rank_ic", "rank_ic_low", "rank_ic_high"):
+        assert sparse[name] == pytest.approx(stepwise[name])
+
+
+def test_a_reversed_score_and_a_column_that_is_passed_over_are_pointed_out():
+    rows = simulate_bars(stocks=8, days=300).market.to_polars()
+    momentum = rows.select("timestamp", "symbol", "volume", score=pl.col("close").pct_change().over("symbol"))
+    text = score(momentum, rows).metrics["verdict"]["text"]
+    assert "It points the other way" in text
+    assert "only score is scored, and not volume" in text

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from polars.testing import assert_frame_equal
 from sklearn.ensemble import HistGradientBoostingRegressor
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -69,7 +69,7 @@ def test_a_regressor_with_no_randomness_runs_once():
     assert run.forecasts["model"].unique().sort().to_list() == ["mine", "no-change"]
 
 
-@pytest.mark.parametrize("thing", [Ridge, StandardScaler(), "ridge"])
+@pytest.mark.parametrize("thing", [Ridge, StandardScaler(), "ridge", LogisticRegression()])
 def test_what_is_no_regressor_is_refused(thing):
     with pytest.raises(InputError, match="Register a regressor"):
         register("mine", thing)

@@ -49,6 +49,7 @@ def test_following_the_orders_day_by_day_gives_the_backtests_positions(model, op
         assert held == pytest.approx(dict(done.rows()), rel=1e-3, abs=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:Left out")
 def test_the_list_is_ranked_and_leaves_out_stocks_whose_data_has_ended(model, tmp_path):
     BARS.filter((pl.col("symbol") != "000003.SZ") | (pl.col("timestamp") < MARKET.times[-2])).write_csv(
         tmp_path / "bars.csv"

@@ -1,7 +1,7 @@
 """`train` and `predict`."""
 
 import json
-from itertools import compress
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,14 +12,13 @@ from tapecast.cli import options
 from tapecast.cli.backtesting import Costs, Holdings, Ranking
 from tapecast.cli.groups import Without
 from tapecast.cli.reading import read_market
-from tapecast.names import listed
 from tapecast.outputs import check_folder, work_folder
 
 if TYPE_CHECKING:
     import polars as pl
 
     from tapecast.forecaster import Forecaster
-    from tapecast.market.market import Array, Market
+    from tapecast.market.market import Market
 
 ModelFolder = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A folder written by `tapecast train`.", show_default=False)
@@ -90,13 +89,14 @@ def predict(
     forecaster = Forecaster.load(model, device=device)
     spec = forecaster.fitted.spec
     market = read_market(data, reading, spec)
-    with progress.shown():
+    with progress.shown(), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
         table = forecaster.predict(
             market, all=every_row, **ranking.keywords(), **account.keywords(), **costs.keywords()
         )
     print_cautions(forecaster, market)
-    if not every_row:
-        _print_left_out(market, spec.is_target(market.symbols))
+    for warning in caught:
+        typer.echo(warning.message, err=True)
     if out:
         write_table(table, out, overwrite=output.overwrite)
         typer.echo(
@@ -120,20 +120,6 @@ def predict(
 def print_cautions(forecaster: "Forecaster", market: "Market") -> None:
     for note in forecaster.cautions(market):
         typer.echo(note, err=True)
-
-
-def _print_left_out(market: "Market", targets: "Array") -> None:
-    from tapecast.labels import forecastable
-
-    members = targets if market.members is None else targets & market.members[-1]
-    usable = forecastable(market)
-    current = usable[market.days == market.days[-1]].any(axis=0)
-    for marked, note in (
-        (~current, f"Left out, with no usable data on the last day, {market.days[-1]}"),
-        (current & ~usable[-1], "No forecast at the data's last step, so an earlier one stands for"),
-    ):
-        if names := list(compress(market.symbols, members & marked)):
-            typer.echo(f"{note}: {listed(names, 8)}.", err=True)
 
 
 def _print_forecasts(table: "pl.DataFrame", *, daily: bool) -> None:

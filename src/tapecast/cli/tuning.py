@@ -1,10 +1,9 @@
 """`tune`."""
 
 import json
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -13,7 +12,6 @@ from tapecast.cli import options
 from tapecast.cli.groups import Without
 from tapecast.cli.reading import read_market
 from tapecast.errors import InputError
-from tapecast.names import name_list
 from tapecast.outputs import check_file, work_folder
 
 
@@ -47,7 +45,7 @@ def tune(
     if out.suffix.lower() != ".toml":
         raise InputError(f"--out must name a .toml file, not {out}.")
     chosen = split.keywords() | training.keywords() | workers.keywords()
-    space = dict(map(_range_or_choices, search or []))
+    space = dict(map(_key_and_values, search or []))
     with work_folder(out) as work:
         check_file(out, overwrite=output.overwrite)
         market = read_market(data, reading)
@@ -61,19 +59,10 @@ def tune(
         typer.echo(f"{tuning}\nWrote {listed or 'no changes'} to {out}")
 
 
-def _range_or_choices(text: str) -> tuple[str, Any]:
+def _key_and_values(text: str) -> tuple[str, str]:
     key, _, values = (part.strip() for part in text.partition("="))
     if not (key and values):
         raise InputError(
             f"--search {text!r} is not KEY=VALUES. Write it like leaves=8..64 or rank=true,false."
         )
-    if ".." in values:
-        return key.replace("-", "_"), tuple(map(_number, values.split("..")))
-    return key.replace("-", "_"), name_list([values])
-
-
-def _number(text: str) -> float | str:
-    for kind in (int, float):
-        with suppress(ValueError):
-            return kind(text)
-    return text
+    return key.replace("-", "_"), values

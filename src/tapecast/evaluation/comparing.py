@@ -41,10 +41,11 @@ def compare(*runs: Saved | Sequence[Saved] | Mapping[str, Saved]) -> pl.DataFram
         every_seed = [seed for own in seeds.values() for seed in own]
         metrics = (R2, RANK_IC, TRADABLE_IC, TIMING, TRADABLE_TIMING)
         tallies = Tallies(table, first.quote_source, settings, horizon, every_seed, metrics, tradable)
+        overlap = tradable.overlap(horizon, tallies.panel) if tradable else horizon
         ranked = is_tested(RANK_IC, settings, tallies)
         # Timing serves where stocks are not ranked.
         for metric in (m for m in tallies.metrics if m is R2 or ranked == (m in (RANK_IC, TRADABLE_IC))):
-            for model, other, values, test in _pairs(tallies, seeds, metric, horizon):
+            for model, other, values, test in _pairs(tallies, seeds, metric, overlap):
                 place, _, own_name = model.partition(":")
                 row = {"run": names[int(place)], "model": own_name, "against": other.partition(":")[2]}
                 rows.append(
@@ -112,7 +113,7 @@ def _shared(runs: Mapping[str, Run]) -> pl.DataFrame:
 
 
 def _pairs(
-    tallies: Tallies, seeds: Mapping[str, list[str]], metric: Metric, horizon: int
+    tallies: Tallies, seeds: Mapping[str, list[str]], metric: Metric, overlap: int
 ) -> list[tuple[str, str, dict[str, float], Comparison]]:
     found = {model: tallies.evidence(own, metric) for model, own in seeds.items() if model != NO_CHANGE}
     evidence = {model: one for model, one in found.items() if one}
@@ -122,7 +123,7 @@ def _pairs(
         namesake = f"0:{model.partition(':')[2]}"
         other = namesake if namesake in firsts else max(firsts, key=lambda one: evidence[one].estimate)
         values = {"value": evidence[model].estimate, "other": evidence[other].estimate}
-        pairs.append((model, other, values, either_sign((evidence[model] - evidence[other]).test(horizon))))
+        pairs.append((model, other, values, either_sign((evidence[model] - evidence[other]).test(overlap))))
     return pairs
 
 

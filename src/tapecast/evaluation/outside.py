@@ -87,7 +87,8 @@ def _read(source: Any, name: str | None, market: Source, date_format: str | None
     table = (
         table.drop("utc_offset", strict=False) if market.clock.daily else on_one_clock(table, market.zones)
     )
-    outside = OutsideForecasts(name, _long(table, name, market), made_with)
+    rows, notes = _long(table, name, market)
+    outside = OutsideForecasts(name, rows, made_with, notes)
     if market.zones.fixed and not (zoned or outside.is_ours):
         raise InputError(
             f"The data mixes several zones, and the times of {name} name no zone. "
@@ -108,8 +109,8 @@ def _table(source: Any, date_format: str | None) -> pl.DataFrame:
         return read_keyed(source, Hints(date_format=date_format))
 
 
-def _long(table: pl.DataFrame, name: str, market: Source) -> pl.DataFrame:
-    """One row per forecast, from any of the layouts."""
+def _long(table: pl.DataFrame, name: str, market: Source) -> tuple[pl.DataFrame, list[str]]:
+    """One row per forecast, from any of the layouts, and a note on columns that were passed over."""
     ours = {*KEYS, *OPTIONAL, *VALUE_COLUMNS, "price"}
     named = {column.strip().lower(): column for column in table.columns[::-1]}
     table = table.rename({column: plain for plain, column in named.items() if plain in ours})
@@ -132,9 +133,14 @@ def _long(table: pl.DataFrame, name: str, market: Source) -> pl.DataFrame:
         )
     if len(values) > MAX_MODELS or ("model" in table and table["model"].n_unique() > MAX_MODELS):
         raise InputError(f"{name} holds more than {MAX_MODELS} models. Score them a part at a time.")
-    return pl.concat(
-        _one_column(table, value, name if len(values) == 1 else value, market) for value in values
-    )
+    rows = [_one_column(table, value, name if len(values) == 1 else value, market) for value in values]
+    passed = [
+        one
+        for one in numbers
+        if one in table and one not in (*values, *OPTIONAL, "price", "actual", "in_sample")
+    ]
+    note = f"Of the columns of {name}, only {values[0]} is scored, and not {listed(passed)}."
+    return pl.concat(rows), [note] * bool(passed)
 
 
 def _one_column(table: pl.DataFrame, value: str, name: str, market: Source) -> pl.DataFrame:

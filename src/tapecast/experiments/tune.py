@@ -4,7 +4,7 @@ import json
 import logging
 import math
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
@@ -22,6 +22,7 @@ from tapecast.market.trading_days import day_edges
 from tapecast.models.config import with_config
 from tapecast.models.registry import DEFAULT_MODEL, find, resolve, settings_class, share_out
 from tapecast.models.settings import SearchSpace
+from tapecast.names import name_list
 from tapecast.outputs import new_file, work_folder
 
 MAX_TRIALS = 10_000
@@ -78,7 +79,7 @@ def tune(
     model: str = DEFAULT_MODEL,
     *,
     trials: int = 20,
-    search: SearchSpace | None = None,
+    search: Mapping[str, Any] | None = None,
     metric: str | None = None,
     test_from: Day = None,
     test_to: Day = None,
@@ -98,6 +99,7 @@ def tune(
         model: A name from `tapecast models`, or a registered one.
         trials: How many settings to try.
         search: More settings to vary, or other bounds: `(low, high)` for a range, or a list of choices.
+            As text, they are `8..64` and `true,false`.
         metric: The score to raise. By default the tradable rank IC on a cross-section of bars, else R².
         settings: These are fixed, and not searched.
         test_from, test_to, train_days, recipe, seed, jobs, cluster, resume, options: As for `evaluate`.
@@ -110,7 +112,7 @@ def tune(
     market, name = as_market(data, **reading_options(options)), model.strip().lower()
     market = market.steps(0, folds(market, test_from, test_to, None, None)[0].test)
     fixed = share_out([name], market.kind, with_config(options.pop("config", None), settings))[name]
-    space = _space(name, market, recipe, fixed, search or {})
+    space = _space(name, market, recipe, fixed, {key: _values(one) for key, one in (search or {}).items()})
     study = _study(seed)
     search_days, check_days = _validation_days(market, train_days)
     ranks = market.kind == "bars" and is_cross_section(market.eligible)
@@ -175,6 +177,19 @@ def _validation_days(market: Market, train_days: int | None) -> tuple[dict[str, 
         }
 
     return between(first, cut) | {"refit_every": math.ceil((cut - first) / 2)}, between(cut, days)
+
+
+def _values(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    return tuple(map(_number, given.split(".."))) if ".." in given else name_list(given)
+
+
+def _number(text: str) -> float | str:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
 
 
 def _space(name: str, market: Market, recipe: str, fixed: Mapping[str, Any], own: SearchSpace) -> SearchSpace:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import skops.io
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
@@ -78,6 +78,8 @@ class ScikitRegressor(TabularEstimator):
 
 def regressor_model(name: str, regressor: Any = None) -> Model:
     """With no regressor, the model can only be loaded."""
+    if hasattr(regressor, "__sklearn_tags__") and is_classifier(regressor):
+        raise InputError(f"{name} is a classifier, and returns are numbers. Register a regressor.")
     return Model(
         name,
         {"book": ScikitSettings, "bars": ScikitSettings},

@@ -1,8 +1,11 @@
 """What to tell a user whose data gives a fitted model poorer forecasts, or none."""
 
+from itertools import compress
+
 import numpy as np
 
 from tapecast.features.books import LEVELS
+from tapecast.labels import forecastable
 from tapecast.market.market import Market, last_true
 from tapecast.names import listed
 from tapecast.pipeline.model import POOLED, FittedModel, ModelSpec
@@ -38,6 +41,19 @@ def lost_last_rows(market: Market) -> list[str]:
     rows = [row for row in market.notes.get("bad_rows", []) if row["symbol"] in last]
     lost = sorted({row["symbol"] for row in rows if np.datetime64(row["date"]) > last[row["symbol"]]})
     return [f"The latest row of {listed(lost)} was set aside, so nothing is forecast from it."] * bool(lost)
+
+
+def left_out(spec: ModelSpec, market: Market) -> list[str]:
+    """Notes on the targets whose latest forecast is missing, or is not from the last step."""
+    members = spec.is_target(market.symbols) & (True if market.members is None else market.members[-1])
+    usable = forecastable(market)
+    current = usable[market.days == market.days[-1]].any(axis=0)
+    marks = {
+        f"Left out, with no usable data on the last day, {market.days[-1]}": ~current,
+        "No forecast at the data's last step, so an earlier one stands for": current & ~usable[-1],
+    }
+    named = {note: list(compress(market.symbols, members & marked)) for note, marked in marks.items()}
+    return [f"{note}: {listed(names, 8)}." for note, names in named.items() if names]
 
 
 def known_fields(market: Market) -> tuple[str, ...]:

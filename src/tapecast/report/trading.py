@@ -59,6 +59,7 @@ def backtest_section(context: ReportContext, result: Backtest) -> Section:
         parts += [
             Table(f"{one['model']} by year", year_table(one), folded=place > 0)
             for place, one in enumerate(summary["results"])
+            if len(one["by_year"]) > 1
         ]
     if savings := execution_table(summary):
         parts.append(Table("Execution", savings, _EXECUTION))

@@ -21,9 +21,8 @@ _SHARES = ("shares", "quantity", "qty", "position", "持仓数量", "证券数�
 
 def held_shares(holdings: Any, symbols: tuple[str, ...]) -> Array:
     """A number per symbol, from a file, a frame or a mapping. Symbols match in any spelling."""
-    counts = (
-        {str(name): n for name, n in holdings.items()} if isinstance(holdings, Mapping) else _read(holdings)
-    )
+    by_symbol = isinstance(holdings, Mapping) or getattr(holdings, "ndim", None) == 1  # or a pandas series
+    counts = {str(name): n for name, n in holdings.items()} if by_symbol else _read(holdings)
     matches, shares = match_symbols(counts, symbols), np.zeros(len(symbols))
     for text, count in counts.items():
         if text not in matches:

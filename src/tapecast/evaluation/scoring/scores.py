@@ -79,9 +79,10 @@ def _scores_at(
     tallies = Tallies(forecasts, quotes, settings, horizon, names, METRICS, tradable)
     scores = {model: _score(tallies, model, horizon, own) for model, own in seeds.items()}
     rivals = [model for model in scores if model != NO_CHANGE]
+    overlap = tradable.overlap(horizon, tallies.panel) if tradable else horizon
     for metric in tallies.metrics:
         if is_tested(metric, settings, tallies):
-            _test(metric, {model: scores[model] for model in rivals}, tallies, settings)
+            _test(metric, {model: scores[model] for model in rivals}, tallies, settings, overlap)
     if tradable and rivals and len(tallies.panel.symbols) > 1:
         diagnose = Diagnostician(forecasts, quotes, tradable, horizon, settings["groups"])
         for model in rivals:
@@ -116,7 +117,9 @@ def _score(tallies: Tallies, model: str, horizon: int, seeds: Sequence[str]) -> 
     return cast(Score, head | figures | {"by_seed": by_seed, "by_symbol": by_symbol})
 
 
-def _test(metric: Metric, scores: Mapping[str, Any], tallies: Tallies, settings: RunSettings) -> None:
+def _test(
+    metric: Metric, scores: Mapping[str, Any], tallies: Tallies, settings: RunSettings, overlap: int
+) -> None:
     """Add to each score its tests: against zero, and against each of its `RIVALS`."""
     found = {model: tallies.evidence(list(score["by_seed"]), metric) for model, score in scores.items()}
     evidence = {model: one for model, one in found.items() if one}
@@ -127,7 +130,7 @@ def _test(metric: Metric, scores: Mapping[str, Any], tallies: Tallies, settings:
 
     for model, own in evidence.items():
         score = scores[model]
-        score[metric.test_name()] = own.test(score["horizon"])
+        score[metric.test_name()] = own.test(overlap)
         others = (
             best(settings["baselines"], model),
             best(settings["outside"], model),
@@ -135,7 +138,7 @@ def _test(metric: Metric, scores: Mapping[str, Any], tallies: Tallies, settings:
         )
         for against, other in zip(RIVALS, others, strict=True):
             if metric in PAIRED and other in evidence:
-                lead = (own - evidence[other]).test(score["horizon"])
+                lead = (own - evidence[other]).test(overlap)
                 score[metric.test_name(against)] = {"baseline": other, **lead}
 
 

@@ -24,6 +24,11 @@ class TradableReturns:
         locks = at_price_limit(self.market, entry.field)
         return np.where(self._on(panel, shifted(locks, entry.delay)) == 0, self.over(horizon, panel), np.nan)
 
+    def overlap(self, horizon: int, panel: Panel) -> int:
+        """The most of the panel's steps within one horizon. Monthly forecasts of a month barely overlap."""
+        steps = np.searchsorted(self.market.times, panel.times)
+        return int((np.searchsorted(steps, steps + horizon) - np.arange(len(steps))).max())
+
     def days(self, panel: Panel) -> Array:
         return self.market.days[np.searchsorted(self.market.times, panel.times)]
 

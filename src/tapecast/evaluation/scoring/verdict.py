@@ -93,6 +93,9 @@ class Judge:
         if not self._patterns:
             notes = [f"The closest is {model} at {at}: {figure}."]
             notes += [f"That {UNCOUNTED}."] * looks_positive(best, metric)
+            test = metric.test_of(best)
+            if self._is_unitless(best) and test and test["interval"] and test["interval"][1] < 0:
+                notes.append("It points the other way. If low scores are meant to be best, negate them.")
             headline = (
                 "No model beats no-change." if R2.test_of(best) else "No forecast is better than chance."
             )

@@ -100,6 +100,8 @@ class Extras:
                 )
         if self._universe_source is not None:
             self._universe = Universe(self._universe_source, hints, market.symbols)
+            members = self._universe.spells["symbol"].n_unique()
+            notes.tell(f"The universe holds {members:,} of the {len(market.symbols):,} symbols at some time.")
             if self._universe.unpriced:
                 notes.tell(f"{self._universe.unpriced:,} symbols of the universe are not in the data.")
 
