@@ -17,23 +17,17 @@ def adjusted_by_subtraction(bars: pl.DataFrame) -> tuple[Array, Array]:
     A symbol's bars are judged in blocks. A verdict holds from the next block on, until another overturns it;
     only the first block is judged by itself. It takes more to open a hole than to start late.
     """
-    typical = sum(bars[name].to_numpy() for name in ("open", "high", "low", "close")) / 4
+    typical = ((bars["open"] + bars["high"] + bars["low"] + bars["close"]) / 4).to_numpy()
     has_turnover = "amount" in bars and "volume" in bars
     if bars.is_empty() or not (has_turnover or (typical < 0).any()):
         return np.zeros(len(bars), bool), np.zeros(len(bars), bool)
     paid = (bars["amount"] / bars["volume"]).to_numpy() if has_turnover else np.full(len(bars), np.nan)
     counts = bars["symbol"].rle().struct["len"].to_numpy().astype(int)
     starts = counts.cumsum() - counts
-    ends = np.concatenate(
-        [
-            np.arange(start + _BLOCK - 1, start + count, _BLOCK)
-            for start, count in zip(starts, counts, strict=True)
-        ]
-    )
-    blocks = (
-        batch[:, None] + np.arange(1 - _BLOCK, 1) for batch in np.array_split(ends, len(ends) // _BATCH + 1)
-    )
-    inflation = np.concatenate([_inflation(typical[rows], paid[rows]) for rows in blocks])
+    spans = zip(starts + _BLOCK - 1, starts + counts, strict=True)
+    ends = np.concatenate([np.arange(first, stop, _BLOCK) for first, stop in spans])
+    batches = np.array_split(ends[:, None] + np.arange(1 - _BLOCK, 1), len(ends) // _BATCH + 1)
+    inflation = np.concatenate([_inflation(typical[rows], paid[rows]) for rows in batches])
 
     noticed = np.zeros(len(bars), bool)
     noticed[ends] = inflation > _DISTORTED

@@ -98,7 +98,7 @@ def read_workbook(name: str, data: bytes, hints: Hints) -> list[Raw]:
         cells.write_csv(text, include_header=False)
         raw = read_text(f"{name}, sheet {sheet!r}", text.getvalue(), hints)
         is_symbol = len(sheets) > 1 and not sheet.startswith(("19", "20", "Sheet"))
-        tables.append(replace(raw, symbol=sheet if is_symbol else None))
+        tables.append(replace(raw, symbol=sheet if is_symbol else None, separator=None))
     return tables
 
 

@@ -134,10 +134,7 @@ def _closes(raw: Raw, fields: Mapping[str, str], sample: Sample) -> list[str]:
     columns = [
         name
         for name in names
-        if name in sample.logs
-        and name != fields.get("open")
-        and not _NO_TICKER.fullmatch(name)
-        and not sample.counts_rows(name)
+        if name in sample.logs and not _NO_TICKER.fullmatch(name) and not sample.counts_rows(name)
     ]
     usual = [name for name in columns if is_known(name)]
     if 2 * len(usual) >= len(columns) and not (len(usual) == 1 and usual[0].isupper()):
@@ -154,11 +151,7 @@ def _closes(raw: Raw, fields: Mapping[str, str], sample: Sample) -> list[str]:
     if len(steady) == 1 and len(columns) <= 3:
         return steady
     # Among hundreds of stocks, a few move wildly.
-    is_wide = (
-        not fields.keys() & {"symbol", "open"}
-        and not is_headerless(names)
-        and len(steady) >= 0.9 * len(columns)
-    )
+    is_wide = "symbol" not in fields and not is_headerless(names) and len(steady) >= 0.9 * len(columns)
     if not is_wide or sample.are_one_price(steady):
         raise InputError(
             f"{raw.name} has no four columns that behave as open, high, low and close, and is no table with "

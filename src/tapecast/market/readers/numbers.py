@@ -53,9 +53,8 @@ def number_columns(raw: Raw, names: Iterable[str], is_data: pl.Series) -> dict[s
     types, texts = {}, []
     for name in names:
         values = raw.frame[name]
-        if (kind := values.dtype) == pl.String and values.cast(
-            pl.Float64, strict=False
-        ).count() < values.count():
+        kind = values.dtype
+        if kind == pl.String and values.cast(pl.Float64, strict=False).count() < values.count():
             spelled = values.filter(is_data).drop_nulls().unique()
             numeric = is_number(spelled)
             if 2 * numeric.sum() > numeric.count():

@@ -83,7 +83,6 @@ def _unmerged(cells: list[str]) -> list[str]:
 
 
 def _is_ticker(cell: str) -> bool:
-    is_field = is_known(cell) and not cell.isupper()
-    return not is_field and not re.fullmatch(
-        r"(?i)\d+[.,]\d+|\W+|\(.*\)|\[.*\]|usd|eur|gbp|cny|rmb|hkd|jpy|元", cell
-    )
+    if is_known(cell) and not cell.isupper():  # a field, such as Last Price
+        return False
+    return not re.fullmatch(r"(?i)\d+[.,]\d+|\W+|\(.*\)|\[.*\]|usd|eur|gbp|cny|rmb|hkd|jpy|元", cell)
