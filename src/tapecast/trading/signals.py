@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 from scipy.special import ndtri
-from scipy.stats import rankdata
 
 from tapecast.market.market import Array
 
@@ -23,6 +22,8 @@ def traded_forecast(forecasts: pl.DataFrame | pl.LazyFrame) -> pl.Expr:
 
 def normal_scores(values: Array) -> Array:
     """Each step's ranks as quantiles of the standard normal distribution."""
+    from scipy.stats import rankdata  # slow to import
+
     count = np.count_nonzero(~np.isnan(values), axis=1, keepdims=True)
     return ndtri((rankdata(values, axis=1, nan_policy="omit") - 0.5) / count.clip(min=1))
 
