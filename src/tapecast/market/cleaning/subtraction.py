@@ -17,7 +17,7 @@ def adjusted_by_subtraction(bars: pl.DataFrame) -> tuple[Array, Array]:
     A symbol's bars are judged in blocks. A verdict holds from the next block on, until another overturns it;
     only the first block is judged by itself. It takes more to open a hole than to start late.
     """
-    typical = ((bars["open"] + bars["high"] + bars["low"] + bars["close"]) / 4).to_numpy()
+    typical: Array = ((bars["open"] + bars["high"] + bars["low"] + bars["close"]) / 4).to_numpy()
     has_turnover = "amount" in bars and "volume" in bars
     if bars.is_empty() or not (has_turnover or (typical < 0).any()):
         return np.zeros(len(bars), bool), np.zeros(len(bars), bool)
@@ -31,7 +31,7 @@ def adjusted_by_subtraction(bars: pl.DataFrame) -> tuple[Array, Array]:
 
     noticed = np.zeros(len(bars), bool)
     noticed[ends] = inflation > _DISTORTED
-    verdicts = np.full(len(bars) + 1, np.nan)
+    verdicts: Array = np.full(len(bars) + 1, np.nan)
     verdicts[ends + 1] = np.where(inflation > _SEVERE, 1, np.where(inflation <= _CLEAN, 0, np.nan))
     verdicts[starts] = (counts >= _BLOCK) & noticed.take(starts + _BLOCK - 1, mode="clip")
     return noticed, pl.Series(verdicts[:-1], nan_to_null=True).forward_fill().to_numpy() == 1
