@@ -77,7 +77,9 @@ def planted(kind):
 @pytest.mark.parametrize("name", ["ridge", "lightgbm", "crossflow"])
 def test_a_planted_factor_is_found_and_matters_most(name, kind):
     market, effect = planted(kind)
-    run = evaluate(market, name, horizon=1, settings={"members": 1, "tradable": False})
+    run = evaluate(
+        market, name, horizon=1, settings={"members": 2 if kind == "bars" else 1, "tradable": False}
+    )
     rows = run.forecasts.filter(model=name).drop_nulls("actual")
     cells = np.searchsorted(market.times, rows["timestamp"]), market.columns(rows["symbol"].to_list())
     actual = pl.col("actual")

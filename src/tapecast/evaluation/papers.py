@@ -97,7 +97,8 @@ AGKN = Paper(
         Claim("The kernel layer and the time axis help", _variants("agkn", "no-kernel", "no-time-axis")),
     ),
     # On daily bars, calibration would shrink every row to no-change and leave nothing to compare.
-    budget=_EVEN | {"batch": 256, "steps": 600, "learning_rate": 0.01, "calibrate": False},
+    # The paper forecasts the next close alone.
+    budget=_EVEN | {"batch": 256, "steps": 600, "learning_rate": 0.01, "calibrate": False, "tradable": False},
 )
 
 PAPERS = {paper.model: paper for paper in (FDG_TRANS, AGKN)}

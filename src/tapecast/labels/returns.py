@@ -45,7 +45,8 @@ class ReturnLabel:
 
     def outcomes(self, market: Market) -> Array:
         """Simple returns `[step, symbol]`; NaN if unknown, or across a break or a masked return."""
-        entry, reach = ENTRIES[self.entry], self.reach
+        entry = ENTRIES[self.entry]
+        reach = entry.delay + self.horizon
         returns = np.full(market.present.shape, np.nan)
         if reach >= len(market):
             return returns
