@@ -34,8 +34,8 @@ def against_the_spread(score: Score) -> list[str]:
         )
     if saving is not None and half_spread and score["horizon"] > 1:
         notes.append(
-            f"On an order that must be done anyway, crossing at once or at the horizon as it says saves "
-            f"{saving:.2f} bp, of a half-spread of {half_spread:.2f} bp."
+            f"Used to time an order that must be done anyway, it saves {saving:.2f} bp, "
+            f"where half the spread is {half_spread:.2f} bp."
         )
     return notes
 
