@@ -38,7 +38,7 @@ _workers = partial(_option, "Where jobs run")
 Data = Annotated[
     list[str],
     typer.Argument(
-        metavar="DATA...", help="Files, folders or globs of order books or bars.", show_default=False
+        metavar="DATA", help="Files, folders or globs of order books or bars.", show_default=False
     ),
 ]
 RunFolder = Annotated[

@@ -89,7 +89,7 @@ def compare(
     runs: Annotated[
         list[Path],
         typer.Argument(
-            metavar="RUN...", help="Two or more runs. The first is the one to beat.", show_default=False
+            metavar="RUN", help="Two or more runs. The first is the one to beat.", show_default=False
         ),
     ],
     as_json: options.Json = False,
