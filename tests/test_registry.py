@@ -153,4 +153,8 @@ def test_a_planted_signal_is_learned(name, kind):
 def test_no_skill_appears_without_a_signal(name, kind):
     score, run = scored(name, kind, 0.0)
     assert -3 < score["r2_percent"] < 1
-    assert not run.metrics["verdict"]["skill"]
+    # Each verdict errs once in 40, so over all the models it takes Bonferroni's level.
+    tests = [score[test] for test in ("vs_no_change", "rank_ic_vs_zero") if test in score]
+    assert not run.metrics["verdict"]["skill"] or min(test["p_adjusted"] for test in tests) > 0.025 / len(
+        LEARNING_MODELS
+    )

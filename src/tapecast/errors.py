@@ -4,6 +4,7 @@ import errno
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, SupportsIndex
 
 # The keywords that are not their flag with underscores.
 _KEYWORDS = {
@@ -30,11 +31,15 @@ _in_command = False
 class InputError(ValueError):
     """A mistake in the user's data, options or folders. The message names the cause and the remedy."""
 
-    __slots__ = ("_text",)  # not pickled, so an error from a worker is worded for the process that gets it
+    __slots__ = ("_text",)  # so that it is never pickled
 
     def __init__(self, message: str = "") -> None:
         super().__init__(message)
         self._text = message if _in_command else _QUOTED_OR_FLAG.sub(_as_keyword, message)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        """An error from a worker is worded afresh on arrival. Dask's own pickling would skip `__init__`."""
+        return type(self), self.args
 
     def __str__(self) -> str:
         return self._text

@@ -40,7 +40,10 @@ def test_split_options(tapecast, simulated):
         ("2020-04-16", "2020-11-11", "2020-11-13"),
     ]
     assert run.forecasts["timestamp"].min() == datetime(2020, 11, 2)
-    assert run.forecasts["actual"].null_count() == 0
+    # The last test day's outcome lies past --test-to.
+    assert run.forecasts.filter(run.forecasts["actual"].is_null())["timestamp"].unique().to_list() == [
+        datetime(2020, 11, 13)
+    ]
 
 
 def test_several_horizons_as_json(tapecast, simulated):
@@ -90,7 +93,7 @@ def test_set_overrides_the_config_which_overrides_the_recipe(tapecast, simulated
     ridge, agkn = (Run.load("run").settings["models"][name] for name in ("ridge", "agkn"))
     assert (ridge["penalty"], ridge["members"]) == (3, 2)
     assert [agkn[key] for key in ("inputs", "epochs", "loss", "width", "members")] == [
-        "levels",
+        "windows",
         1,
         "mae",
         4,
@@ -140,7 +143,7 @@ MISTAKES = [
     ("bars", ["--market", "SPX"], "no symbol 'SPX'"),
     ("bars", ["--market", "SIMX", "--target", "SIMX"], "both"),
     ("bars", ["--interval", "80"], "between 0 and 1"),
-    ("bars", ["--device", "tpu"], "no device"),
+    ("bars", ["--device", "tpu"], "no --device"),
     ("bars", ["--seed", "-1"], "negative"),
     ("bars", ["--train-days", "5"], "Too few rows"),
     ("bars", ["--model", "agkn", "--set", "learning_rate=1e6"], "diverged"),

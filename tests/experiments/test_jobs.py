@@ -29,7 +29,7 @@ def test_a_run_in_small_parts_on_disk_is_the_run_in_memory(tmp_path, monkeypatch
         "horizon": "5,20",
         "test_from": str(BOOKS.days[1000]),
         "refit_every": 3,
-        "settings": ONE_MEMBER,
+        "settings": ONE_MEMBER | {"calibrate": False},  # so that forecasts are large enough to trade
     }
     whole = evaluate(BOOKS, "ridge", **options)
     traded = backtest(whole, "none", horizon=20)

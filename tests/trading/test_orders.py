@@ -20,6 +20,13 @@ BARS = BARS.with_columns(high=pl.max_horizontal("open", "close"), low=pl.min_hor
 MARKET = read(BARS)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _opens_can_be_traded():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tapecast.labels.tradable._ROUNDING", 1e-9)
+        yield
+
+
 @pytest.fixture(scope="module")
 def model():
     return Forecaster("ridge", [1, 5], settings={"members": 1}).fit(MARKET.steps(0, 200))

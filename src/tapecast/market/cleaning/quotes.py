@@ -44,7 +44,7 @@ def judge_quotes(states: Array, table: pl.DataFrame, rows: Array) -> tuple[Array
     ]
     columns += [
         table[name].fill_null(False).to_numpy() if name in table else np.zeros(len(table), bool)
-        for name in ("closed", "confirmed")
+        for name in ("closed", "confirmed", "carried")
     ]
     for column in columns:
         column.flags.writeable = False  # one type for every table, so that the kernel compiles once
@@ -65,11 +65,12 @@ def may_be_trade(time: Any, amount: Any, clock: Clock) -> Any:
 def _judge_all(
     states: Array, rows: Array, columns: tuple[Array, ...], verdicts: Array, changes: Array
 ) -> None:
-    symbols, times, bids, bid_sizes, asks, ask_sizes, closed, confirmed = columns
+    symbols, times, bids, bid_sizes, asks, ask_sizes, closed, confirmed, carried = columns
     for place, row in enumerate(rows):
         symbol, before = np.int64(symbols[row]), states[symbols[row]].mid
         quote = bids[row], np.float64(bid_sizes[row]), asks[row], np.float64(ask_sizes[row])
-        verdicts[place] = judge_quote(states, symbol, times[row], quote, closed[row], confirmed[row], True)
+        is_news = not carried[row]  # a converted table repeats a silent book, which adds no history
+        verdicts[place] = judge_quote(states, symbol, times[row], quote, closed[row], confirmed[row], is_news)
         if verdicts[place] < 0 and before:
             changes[place] = states[symbol].mid / before - 1
 

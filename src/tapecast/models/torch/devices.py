@@ -15,7 +15,7 @@ from tapecast.errors import InputError
 def torch_device(name: str) -> torch.device:
     """Call it where the job runs: the machine that sends a job may have another GPU, or none."""
     if name not in ("auto", "cpu", "cuda"):
-        raise InputError(f"There is no device {name!r}. Choose auto, cpu or cuda.")
+        raise InputError(f"There is no --device {name!r}. Choose auto, cpu or cuda.")
     fault = None if name == "cpu" else _gpu_fault()
     if name == "cuda" and fault:
         raise InputError(f"--device cuda needs a GPU that PyTorch can use ({fault}). Use --device cpu.")
