@@ -4,7 +4,7 @@ import errno
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, SupportsIndex
+from typing import Self
 
 # The keywords that are not their flag with underscores.
 _KEYWORDS = {
@@ -31,18 +31,18 @@ _in_command = False
 class InputError(ValueError):
     """A mistake in the user's data, options or folders. The message names the cause and the remedy."""
 
-    __slots__ = ("_text",)  # so that it is never pickled
+    # Not pickled, so an error from a worker is worded for the process that gets it.
+    __slots__ = ("_names_flags",)
+    _names_flags: bool
 
-    def __init__(self, message: str = "") -> None:
-        super().__init__(message)
-        self._text = message if _in_command else _QUOTED_OR_FLAG.sub(_as_keyword, message)
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        """An error from a worker is worded afresh on arrival. Dask's own pickling would skip `__init__`."""
-        return type(self), self.args
+    def __new__(cls, *arguments: object) -> Self:  # Dask unpickles an error without calling `__init__`
+        error = super().__new__(cls, *arguments)
+        error._names_flags = _in_command
+        return error
 
     def __str__(self) -> str:
-        return self._text
+        text = super().__str__()
+        return text if self._names_flags else _QUOTED_OR_FLAG.sub(_as_keyword, text)
 
 
 def explained(error: BaseException) -> str:
