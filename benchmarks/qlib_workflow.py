@@ -8,7 +8,6 @@ import sys
 import qlib
 from qlib.contrib.data.handler import Alpha158
 from qlib.contrib.model.gbdt import LGBModel
-from qlib.contrib.strategy import TopkDropoutStrategy
 from qlib.data.dataset import DatasetH
 from qlib.workflow import R
 from qlib.workflow.record_temp import PortAnaRecord, SigAnaRecord, SignalRecord
@@ -48,7 +47,8 @@ def main(folder: str) -> None:
         recorder = R.get_recorder()
         SignalRecord(model, dataset, recorder).generate()
         SigAnaRecord(recorder).generate()
-        strategy = TopkDropoutStrategy(signal=recorder.load_object("pred.pkl"), topk=50, n_drop=5)
+        strategy = {"class": "TopkDropoutStrategy", "module_path": "qlib.contrib.strategy"}
+        strategy["kwargs"] = {"signal": "<PRED>", "topk": 50, "n_drop": 5}
         period = {"start_time": test_from, "end_time": last, "account": 1e8, "benchmark": "000300.SH"}
         config = {"strategy": strategy, "backtest": period | {"exchange_kwargs": TRADING}}
         PortAnaRecord(recorder, config).generate()
