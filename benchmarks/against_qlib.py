@@ -28,7 +28,9 @@ def write_qlib_folder(data: Path, folder: Path) -> None:
         (folder / name).mkdir(parents=True)
     days.to_frame().write_csv(folder / "calendars" / "day.txt", include_header=False)
     members = pl.read_csv(data / "members.csv").filter(pl.col("symbol").is_in(bars["symbol"].implode()))
-    members.write_csv(folder / "instruments" / "members.txt", separator="\t", include_header=False)
+    spans = bars.group_by("symbol").agg(start=pl.min("timestamp"), end=pl.max("timestamp"))
+    for name, spells in (("members", members), ("all", spans)):
+        spells.write_csv(folder / "instruments" / f"{name}.txt", separator="\t", include_header=False)
     for (symbol,), rows in bars.group_by("symbol"):
         own = folder / "features" / symbol.lower()
         own.mkdir(parents=True)

@@ -147,7 +147,7 @@ def evaluate(
         seeds=int(seeds),
         interval=float(interval),
         models={name: plans[name].settings.model_dump(mode="json") for name in names},
-        baselines=[name for name in names if plans[name].model.baseline],
+        baselines=[name for name in names if plans[name].model.baseline and name not in twins.values()],
         entry=entry,
         twins=twins,
         groups=groups,
