@@ -1,7 +1,7 @@
 """`evaluate` and `demo`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -49,12 +49,7 @@ def evaluate(
         market = read_source(work, data, reading, carry=groups)
         with progress.shown():
             run = evaluate(market, model or "ridge,crossflow", resume=work, **chosen)
-        if out:
-            save_run(run, out, overwrite=output.overwrite)
-        if output.as_json:
-            typer.echo(json.dumps(run.metrics, indent=2))
-        else:
-            show_run(run, out)
+        save_and_print(run, out, output)
         exit_if_failed(run)
 
 
@@ -138,3 +133,17 @@ def show_run(run: "Run", folder: Path | None) -> None:
     print_scores(run.metrics, run.settings)
     if folder:
         typer.echo(f"\nReport: {folder / 'report.html'}")
+
+
+def save_and_print(
+    run: "Run",
+    out: Path | None,
+    output: options.Output,
+    show: Callable[["Run", Path | None], None] = show_run,
+) -> None:
+    if out:
+        save_run(run, out, overwrite=output.overwrite)
+    if output.as_json:
+        typer.echo(json.dumps(run.metrics, indent=2))
+    else:
+        show(run, out)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from tapecast.cli import options
-from tapecast.cli.evaluating import save_run, show_run
+from tapecast.cli.evaluating import save_and_print
 from tapecast.cli.groups import OptionGroup, Without
 from tapecast.cli.reading import read_market
 from tapecast.cli.scores import print_table
@@ -77,12 +77,7 @@ def score(
         check_folder(out, RUN_MARKER, overwrite=output.overwrite)
     market = read_market(data, reading, carry=groups)
     run = score(forecasts, market, groups=groups, date_format=reading.date_format, **scoring.keywords())
-    if out:
-        save_run(run, out, overwrite=output.overwrite)
-    if output.as_json:
-        typer.echo(json.dumps(run.metrics, indent=2))
-    else:
-        show_run(run, out)
+    save_and_print(run, out, output)
 
 
 def compare(

@@ -1,6 +1,5 @@
 """`study`."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +7,7 @@ import typer
 
 from tapecast import progress
 from tapecast.cli import options
-from tapecast.cli.evaluating import exit_if_failed, save_run, working_on
+from tapecast.cli.evaluating import exit_if_failed, save_and_print, working_on
 from tapecast.cli.reading import read_market
 
 if TYPE_CHECKING:
@@ -43,12 +42,7 @@ def study(
         market = read_market(data, reading)
         with progress.shown():
             run = study(paper, market, models=model or (), resume=work, **chosen)
-        if out:
-            save_run(run, out, overwrite=output.overwrite)
-        if output.as_json:
-            typer.echo(json.dumps(run.metrics, indent=2))
-        else:
-            _show(run, out)
+        save_and_print(run, out, output, _show)
         exit_if_failed(run)
 
 
