@@ -4,6 +4,7 @@ import calendar
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, time, timedelta
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,6 +18,26 @@ USUAL_CLOSE = timedelta(hours=16)
 _SHANGHAI_CLOSING_AUCTION = datetime(2018, 8, 20)
 _RARELY = 0.2  # of a symbol's attendance on its best weekday
 _FEWEST_MISSED = 3  # fewer may be holidays
+_RECENT_DAYS = 60
+
+
+def next_trading_day(days: Array, ahead: int | Array = 1) -> Any:
+    """The date so many trading days after the last of these. Holidays are unknown."""
+    return np.busday_offset(days[-1], ahead, "backward", weekmask=trading_weekdays(days))
+
+
+def trading_days_a_year(days: Array) -> int:
+    return {7: 365, 6: 312}.get(int(trading_weekdays(days).sum()), 252)
+
+
+def trading_weekdays(days: Array) -> Array:
+    """NumPy's `weekmask` of the latest days. Monday to Friday count until three weeks show otherwise."""
+    counts = np.bincount(_weekday(np.unique(days)[-_RECENT_DAYS:]), minlength=7)
+    return (4 * counts > counts.max()) | ((np.arange(7) < 5) & (counts.max() < _FEWEST_MISSED))
+
+
+def _weekday(days: Array) -> Array:
+    return (days.astype(int) + 3) % 7  # Monday is 0, and 1970 began on a Thursday
 
 
 def closings(market: Market) -> list[tuple[str, timedelta] | None]:
@@ -51,7 +72,7 @@ def early_closers(market: Market) -> tuple[str, ...]:
 
 def calendar_warning(symbols: Sequence[str], days: Array, present: Array) -> str | None:
     """Which rows go unscored, if the symbols trade on different weekdays."""
-    weekday = (days.astype(int) + 3) % 7  # 1970 began on a Thursday
+    weekday = _weekday(days)
     listed = np.logical_or.accumulate(present) & np.logical_or.accumulate(present[::-1])[::-1]
     kept, offered = (
         np.stack([mask[weekday == day].sum(0) for day in range(7)]) for mask in (present, listed)
