@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
-import numpy as np
 import polars as pl
 
 from tapecast.evaluation.panel import NO_CHANGE
@@ -25,24 +24,15 @@ from tapecast.evaluation.scoring.metrics import (
     lead_metric,
 )
 from tapecast.labels.direction import CLASSES
+from tapecast.presentation import MISSING, Row, number
 
-MISSING = "–"
 MOST_COLUMNS = 8
 MOST_VERDICT_NOTES = 4
 MOST_STOCKS, MOST_INPUTS = 15, 10
-Row = dict[str, str]
-
-
-def number(value: float | None, style: str) -> str:
-    """As `format`, but a style such as `.4g` gives its significant digits without an exponent."""
-    if value is not None and style.endswith("g"):
-        return np.format_float_positional(value, int(style[1:-1]), unique=False, fractional=False, trim="-")
-    return MISSING if value is None else format(value, style)
 
 
 def interval(comparison: Comparison | None, style: str) -> str:
-    ends = comparison["interval"] if comparison else None
-    return f"{ends[0]:{style}} to {ends[1]:{style}}" if ends else MISSING
+    return number(comparison and comparison["interval"], style)
 
 
 def entry_price(entry: str) -> str:

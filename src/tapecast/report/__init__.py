@@ -1,6 +1,6 @@
 """A run as one HTML page that opens offline."""
 
+from tapecast.presentation import Chart, Section, Table
 from tapecast.report.page import figures, write_report
-from tapecast.report.parts import Chart, Section, Table
 
 __all__ = ["Chart", "Section", "Table", "figures", "write_report"]

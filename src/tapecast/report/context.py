@@ -11,7 +11,7 @@ from tapecast.evaluation.records import Figures, horizon_label
 from tapecast.evaluation.run import Run
 from tapecast.evaluation.scoring.metrics import R2, RANK_IC, TIMING
 from tapecast.evaluation.scoring.tallies import Tallies
-from tapecast.report.parts import Chart
+from tapecast.presentation import Chart
 from tapecast.report.style import GREY, PALETTE, new_figure
 
 MAX_NAMED = 30  # stocks or days along one axis

@@ -9,8 +9,8 @@ from tapecast.evaluation.panel import collected, rows_of, scored_rows
 from tapecast.evaluation.records import RunSettings, Score
 from tapecast.evaluation.scoring.metrics import BASIS_POINTS, IN_FIFTHS, RANK_IC
 from tapecast.labels.direction import ACTUAL_CLASS, CLASSES, PROBABILITIES
+from tapecast.presentation import Chart, Section, Table
 from tapecast.report.context import ReportContext
-from tapecast.report.parts import Chart, Section, Table
 from tapecast.report.style import GREY, INK, MAX_POINTS, PALETTE, add_line, labels, new_figure
 
 DECILES = 10

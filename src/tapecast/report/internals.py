@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from tapecast.evaluation.leaderboard import by_model_table, number
+from tapecast.evaluation.leaderboard import by_model_table
 from tapecast.evaluation.panel import Panel, collected
 from tapecast.evaluation.records import Check, Fit, Graph, horizon_label
 from tapecast.evaluation.run import Run
 from tapecast.market.market import Array
+from tapecast.presentation import Chart, Section, Table, number
 from tapecast.report.context import MAX_NAMED, ReportContext
-from tapecast.report.parts import Chart, Section, Table
 from tapecast.report.style import INK, PALETTE, SQUARE_HEIGHT, add_line, evenly, heatmap, new_figure
 
 WINDOW, SHORTEST_WINDOW = 130, 20

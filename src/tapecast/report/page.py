@@ -12,16 +12,16 @@ from jinja2 import Environment, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from tapecast.evaluation.backtest import Backtest, backtest
-from tapecast.evaluation.leaderboard import MISSING, number, verdict_lines
+from tapecast.evaluation.leaderboard import verdict_lines
 from tapecast.evaluation.panel import distinct
 from tapecast.evaluation.records import Reading, horizon_label
 from tapecast.evaluation.run import Run, Saved
 from tapecast.market.market import DAY_MS
 from tapecast.outputs import check_file, new_file
+from tapecast.presentation import MISSING, Chart, Section, Table, number
 from tapecast.report.context import ReportContext
 from tapecast.report.forecasts import classes_section, forecast_section
 from tapecast.report.internals import importance_section, internals_section, lead_lag_section
-from tapecast.report.parts import Chart, Section, Table
 from tapecast.report.skill import breakdown_section, leaderboard_section, ranking_section
 from tapecast.report.studies import study_sections
 from tapecast.report.style import CHART_HEIGHT, TEMPLATE

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tapecast.evaluation.leaderboard import entry_price, interval, number
+from tapecast.evaluation.leaderboard import entry_price, interval
 from tapecast.evaluation.records import Comparison, RunSettings, horizon_label
 from tapecast.evaluation.scoring.significance import is_positive
 from tapecast.io.writing import write_table
 from tapecast.market.market import Array
 from tapecast.names import listed
 from tapecast.outputs import new_folder
+from tapecast.presentation import number
 from tapecast.report import Chart, Section, Table, page
 from tapecast.report.style import PALETTE, heatmap, new_figure
 

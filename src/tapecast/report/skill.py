@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 
 from tapecast.evaluation import leaderboard as tables
-from tapecast.evaluation.leaderboard import entry_price, interval, number
+from tapecast.evaluation.leaderboard import entry_price, interval
 from tapecast.evaluation.records import horizon_label
 from tapecast.evaluation.scoring.metrics import LONG_SHORT, METRICS, PAIRED, R2, RIVALS, Metric, lead_metric
+from tapecast.presentation import Chart, Row, Section, Table, number
 from tapecast.report.context import MAX_NAMED, ReportContext
-from tapecast.report.parts import Chart, Section, Table
 from tapecast.report.style import add_dated_line, add_line, new_figure
 
 ROLLING_DAYS = 20
@@ -125,7 +125,7 @@ def _intervals(context: ReportContext, metric: Metric) -> list[Chart]:
     return [Chart(f"{_name(metric)} at {context.label}, with 95% intervals", figure)] * (len(tests) > 1)
 
 
-def _tests(context: ReportContext) -> list[tables.Row]:
+def _tests(context: ReportContext) -> list[Row]:
     return [
         {
             "Model": score["model"],

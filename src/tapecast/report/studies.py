@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tapecast.evaluation.leaderboard import MISSING, Row, interval, number
+from tapecast.evaluation.leaderboard import interval
 from tapecast.evaluation.panel import NO_CHANGE
 from tapecast.evaluation.papers import PAPERS, REFERENCES, Paper
 from tapecast.evaluation.records import Fit, Study
 from tapecast.evaluation.run import Run
+from tapecast.presentation import MISSING, Chart, Row, Section, Table, number
 from tapecast.report.forecasts import price_figure
 from tapecast.report.internals import decompositions, loss_curves, training_curve
-from tapecast.report.parts import Chart, Section, Table
 from tapecast.report.style import evenly, heatmap
 
 # What makes a row's comparisons inconclusive: its mark, and the note that explains it.

@@ -19,8 +19,8 @@ from tapecast.evaluation.backtest.tables import (
     year_table,
 )
 from tapecast.evaluation.records import RunSettings, horizon_label
+from tapecast.presentation import Chart, Section, Table
 from tapecast.report.context import ReportContext
-from tapecast.report.parts import Chart, Section, Table
 from tapecast.report.style import GREY, add_line, new_figure
 
 _RESULTS = (

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tapecast.trading.rules import Rules
 
 BARS = "bars"  # marks an option that order books do not take
+BOOK_STAKE, BAR_CAPITAL = 100_000.0, 1_000_000.0  # the default for each book, and for all bars
 LIMITS = ("tracking_error", "max_active", "group_limit")
 FILLS = ("vwap", "open", "close")
 PERIODS = {"weekly": 1 / 52, "monthly": 1 / 12}  # in years

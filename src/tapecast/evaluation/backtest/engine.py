@@ -23,13 +23,11 @@ from tapecast.evaluation.backtest.summary import (
 from tapecast.evaluation.run import Run, Saved
 from tapecast.market.market import Array
 from tapecast.names import Names, listed, name_list
-from tapecast.trading.options import BARS, TradingOptions, flag_name
+from tapecast.trading.options import BAR_CAPITAL, BARS, BOOK_STAKE, TradingOptions, flag_name
 from tapecast.trading.rules import RULES, Rules
 
 BUY_AND_HOLD = "buy-and-hold"
 BENCHMARK = "benchmark"
-BOOK_STAKE = 100_000.0
-BAR_CAPITAL = 1_000_000.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)

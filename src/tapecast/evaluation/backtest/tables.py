@@ -2,7 +2,7 @@
 
 from tapecast.evaluation.backtest.engine import BENCHMARK, BUY_AND_HOLD
 from tapecast.evaluation.backtest.summary import Performance, Result, Summary
-from tapecast.evaluation.leaderboard import MISSING, Row, number
+from tapecast.presentation import MISSING, Row, number
 
 _UNITS = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
 

@@ -7,7 +7,7 @@ which drift, skew, unequal volatility and a price that nobody can trade would al
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tapecast.evaluation.leaderboard import entry_price, interval, number
+from tapecast.evaluation.leaderboard import entry_price, interval
 from tapecast.evaluation.records import RunSettings, Score, Verdict, horizon_label
 from tapecast.evaluation.scoring import guards
 from tapecast.evaluation.scoring.metrics import (
@@ -28,6 +28,7 @@ from tapecast.evaluation.scoring.metrics import (
 )
 from tapecast.evaluation.scoring.significance import HORIZONS_PER_BLOCK, MIN_BLOCKS, is_positive
 from tapecast.names import listed
+from tapecast.presentation import number
 
 # A metric that can show a pattern, and what the verdict then says of the model.
 PATTERNS = {

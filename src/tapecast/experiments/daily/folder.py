@@ -17,7 +17,6 @@ import tomli_w
 from pydantic import BaseModel
 
 from tapecast.errors import InputError, option
-from tapecast.evaluation.backtest.engine import BAR_CAPITAL
 from tapecast.experiments.daily.account import PaperAccount
 from tapecast.experiments.daily.record import Promise
 from tapecast.fit_options import FitOptions
@@ -25,7 +24,7 @@ from tapecast.market.time.spans import Length, Moment
 from tapecast.models.registry import DEFAULT_MODEL, find
 from tapecast.outputs import acquired_lock, new_file
 from tapecast.read_options import ReadOptions
-from tapecast.trading.options import TradingOptions
+from tapecast.trading.options import BAR_CAPITAL, TradingOptions
 
 DAILY_FORMAT = 1
 OPTIONS, STATE, LOG, ORDERS = "daily.toml", "state.json", "forecasts.parquet", "orders.csv"

@@ -11,8 +11,8 @@ import polars as pl
 from tapecast.experiments.daily.record import COVERAGE, EXCESS, RANK_IC, Promise, Scores
 from tapecast.market.market import Array
 from tapecast.outputs import new_file
+from tapecast.presentation import Chart, Section, Table
 from tapecast.report.page import render
-from tapecast.report.parts import Chart, Section, Table
 from tapecast.report.style import PALETTE, add_dated_line, new_figure
 
 _FORMATS = {RANK_IC: ".3f", COVERAGE: ".1%", EXCESS: "+.2%"}
