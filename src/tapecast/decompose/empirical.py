@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tapecast.decompose.checks import checked_ensemble, checked_input, whole_number
-from tapecast.decompose.kernels import Doubles, Rows, ceemdan_rows, eemd_rows, emd_rows
+from tapecast.decompose.kernels import Doubles, emd_rows, ensemble_rows
 from tapecast.decompose.lanes import LANES
 from tapecast.decompose.sifting import Floats, workspace
 from tapecast.errors import InputError
@@ -21,12 +21,7 @@ CHUNK_SAMPLES = 2**21  # Samples sifted per task: about 10 ms, which balances th
 def emd(windows: ArrayLike, modes: int = 3, threads: int | None = None) -> Doubles:
     """Empirical mode decomposition (Huang 1998) of each window: (n, T) -> (n, modes + 1, T), trend last."""
     array, modes = checked_input(windows, modes)
-    length = array.shape[-1]
-
-    def fill(batch: Doubles, rows: Rows, out: Doubles) -> None:
-        emd_rows(batch, rows, out, workspace(length), np.empty((length, LANES), np.float32))
-
-    return run_batch(fill, array, modes, 1, threads)
+    return run_batch(emd_rows, array, modes, 1, threads)
 
 
 def eemd(
@@ -38,16 +33,7 @@ def eemd(
     threads: int | None = None,
 ) -> Doubles:
     """The mean EMD of `trials` noisy copies of each window (Wu and Huang 2009). Arguments as `ceemdan`."""
-    array, modes = checked_input(windows, modes)
-    length = array.shape[-1]
-    trials, noise, seed = checked_ensemble(length, modes, trials, noise, seed)
-    table = noise_table("eemd", length, modes, trials, seed)[0]
-
-    def fill(batch: Doubles, rows: Rows, out: Doubles) -> None:
-        scratch = np.empty((modes + 1, length, LANES), np.float32)
-        eemd_rows(batch, rows, out, workspace(length), table, trials, noise, scratch[0], scratch[1:])
-
-    return run_batch(fill, array, modes, trials, threads)
+    return _ensemble("eemd", windows, modes, trials, noise, seed, threads)
 
 
 def ceemdan(
@@ -65,18 +51,18 @@ def ceemdan(
     noise comes in ± pairs, so `ceemdan(-x)` is exactly `-ceemdan(x)`. `variant` is "improved"
     (Colominas 2014) or "original" (Torres 2011). `threads` defaults to the usable cores.
     """
-    array, modes = checked_input(windows, modes)
-    length = array.shape[-1]
-    trials, noise, seed = checked_ensemble(length, modes, trials, noise, seed)
     if variant not in ("improved", "original"):
         raise InputError(f"variant must be 'improved' or 'original', not {variant!r}")
-    table = noise_table(variant, length, modes, trials, seed)
+    return _ensemble(variant, windows, modes, trials, noise, seed, threads)
 
-    def fill(batch: Doubles, rows: Rows, out: Doubles) -> None:
-        total = np.empty((length, LANES), np.float32)
-        ceemdan_rows(batch, rows, out, workspace(length), table, trials, noise, total)
 
-    return run_batch(fill, array, modes, trials, threads)
+def _ensemble(
+    method: str, windows: ArrayLike, modes: int, trials: int, noise: float, seed: int, threads: int | None
+) -> Doubles:
+    array, modes = checked_input(windows, modes)
+    trials, noise, seed = checked_ensemble(array.shape[-1], modes, trials, noise, seed)
+    table = noise_table(method, array.shape[-1], modes, trials, seed)
+    return run_batch(lambda *task: ensemble_rows(*task, table, trials, noise), array, modes, trials, threads)
 
 
 @lru_cache(maxsize=4)
@@ -111,43 +97,24 @@ def _standardised(modes: Doubles) -> Doubles:
 
 
 def run_batch(
-    fill: Callable[[Doubles, Rows, Doubles], None],
-    windows: Doubles,
-    modes: int,
-    trials: int,
-    threads: int | None,
+    fill: Callable[..., None], windows: Doubles, modes: int, trials: int, threads: int | None
 ) -> Doubles:
-    """Call `fill(windows, rows, out)` for the distinct windows that turn. The others are all trend."""
+    """Call `fill(windows, rows, out, workspace)` for the windows that turn. The others are all trend."""
     if threads is not None:
         threads = whole_number("threads", threads, 1, MAX_THREADS)
     length = windows.shape[-1]
     batch = windows.reshape(-1, length)
     out = np.zeros((len(batch), modes + 1, length))
     out[:, -1] = batch
-    distinct, repeats = _plan(batch)
+    later, earlier = batch[:, 1:], batch[:, :-1]
+    turning = np.flatnonzero((later > earlier).any(axis=1) & (later < earlier).any(axis=1))
 
     size = max(1, CHUNK_SAMPLES // (length * modes * trials))
-    chunks = [distinct[start : start + size] for start in range(0, len(distinct), size)]
+    chunks = [turning[start : start + size] for start in range(0, len(turning), size)]
     if len(chunks) > 1 and (threads := threads or usable_cores()) > 1:
         with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(lambda rows: fill(batch, rows, out), chunks))
+            list(pool.map(lambda rows: fill(batch, rows, out, workspace(length)), chunks))
     else:
         for rows in chunks:
-            fill(batch, rows, out)
-
-    for row, original in repeats:
-        out[row] = out[original]
+            fill(batch, rows, out, workspace(length))
     return out[0] if windows.ndim == 1 else out
-
-
-def _plan(batch: Doubles) -> tuple[Rows, list[tuple[int, int]]]:
-    """The rows to decompose, and (row, earlier equal row) for those that can be copied."""
-    later, earlier = batch[:, 1:], batch[:, :-1]
-    turns = (later > earlier).any(axis=1) & (later < earlier).any(axis=1)
-    first_rows: dict[bytes, int] = {}
-    repeats = []
-    for row in np.flatnonzero(turns).tolist():
-        original = first_rows.setdefault(batch[row].tobytes(), row)
-        if original != row:
-            repeats.append((row, original))
-    return np.array(list(first_rows.values()), np.intp), repeats

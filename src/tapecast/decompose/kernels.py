@@ -1,6 +1,5 @@
 """The compiled loops over windows, modes and trials. Each fills `out[row]` for the rows that it is given."""
 
-import math
 from typing import TypeAlias
 
 import numpy as np
@@ -15,9 +14,10 @@ Rows: TypeAlias = NDArray[np.intp]
 
 
 @kernel
-def emd_rows(windows: Doubles, rows: Rows, out: Doubles, work: Workspace, remainder: Floats) -> None:
+def emd_rows(windows: Doubles, rows: Rows, out: Doubles, work: Workspace) -> None:
     """Plain EMD has no trials, so its lanes are different windows."""
     modes, length = out.shape[1] - 1, work.length
+    remainder = np.empty((length, LANES), np.float32)
     for start in range(0, len(rows), LANES):
         group = rows[start : start + LANES]
         for lane in range(LANES):
@@ -35,62 +35,30 @@ def emd_rows(windows: Doubles, rows: Rows, out: Doubles, work: Workspace, remain
 
 
 @kernel
-def eemd_rows(
-    windows: Doubles,
-    rows: Rows,
-    out: Doubles,
-    work: Workspace,
-    noise: Floats,
-    trials: int,
-    level: float,
-    remainder: Floats,
-    totals: Floats,
+def ensemble_rows(
+    windows: Doubles, rows: Rows, out: Doubles, work: Workspace, noise: Floats, trials: int, level: float
 ) -> None:
-    """`noise` is (blocks, length, LANES), and `totals` is scratch of shape (modes, length, LANES)."""
-    modes = out.shape[1] - 1
-    for row in rows:
-        series = out[row, modes]
-        _normalise(windows[row], series)
-        amplitude = level * _deviation(series)
-        for block in range(len(noise)):
-            _add_noise(series, noise[block], amplitude, remainder)
-            for mode in range(modes):
-                _take_mode(remainder, work)
-                _accumulate(work, totals[mode], block, trials)
-        for mode in range(modes):
-            _average(totals[mode], trials, out[row, mode])
-        _restore(windows[row], out[row])
-
-
-@kernel
-def ceemdan_rows(
-    windows: Doubles,
-    rows: Rows,
-    out: Doubles,
-    work: Workspace,
-    noise: Floats,
-    trials: int,
-    level: float,
-    total: Floats,
-) -> None:
-    """`noise` is (modes, blocks, length, LANES), and `total` is scratch of shape (length, LANES).
+    """`noise` is (stages, blocks, length, LANES). EEMD has one stage for all modes, and CEEMDAN one for each.
 
     Paired noise averages to zero, so the mean first mode equals the residue less the mean local mean:
-    the original and the improved method differ only in their noise.
+    the original and the improved CEEMDAN differ only in their noise.
     """
-    modes = out.shape[1] - 1
+    modes = (out.shape[1] - 1) // len(noise)  # of each stage
+    remainder = np.empty((work.length, LANES), np.float32)
+    totals = np.empty((modes, work.length, LANES), np.float32)
     for row in rows:
-        residue = out[row, modes]
+        residue = out[row, -1]
         _normalise(windows[row], residue)
-        for mode in range(modes):
-            amplitude = level * _deviation(residue)
+        for stage in range(len(noise)):
+            amplitude = level * residue.std()
             for block in range(noise.shape[1]):
-                _add_noise(residue, noise[mode, block], amplitude, work.signal)
-                sift(work)
-                _accumulate(work, total, block, trials)
-            _average(total, trials, out[row, mode])
-            for t in range(work.length):
-                residue[t] -= out[row, mode, t]
+                for t in range(work.length):
+                    store(remainder, t, residue[t] + amplitude * load(noise[stage, block], t))
+                for mode in range(modes):
+                    _take_mode(remainder, work)
+                    _accumulate(work, totals[mode], block, trials)
+            for mode in range(modes):
+                _take_mean(totals[mode], trials, out[row, stage + mode], residue)
         _restore(windows[row], out[row])
 
 
@@ -123,23 +91,6 @@ def _restore(window: Doubles, parts: Doubles) -> None:
 
 
 @internal
-def _deviation(series: Doubles) -> float:
-    total = squares = 0.0
-    for value in series:
-        total += value
-    for value in series:
-        centred = value - total / len(series)
-        squares += centred * centred
-    return math.sqrt(squares / len(series))
-
-
-@internal
-def _add_noise(series: Doubles, noise: Floats, amplitude: float, noisy: Floats) -> None:
-    for t in range(len(series)):
-        store(noisy, t, series[t] + amplitude * load(noise, t))
-
-
-@internal
 def _take_mode(remainder: Floats, work: Workspace) -> None:
     """Move the first mode of `remainder` into `work.signal`."""
     for t in range(work.length):
@@ -160,10 +111,11 @@ def _accumulate(work: Workspace, total: Floats, block: int, trials: int) -> None
 
 
 @internal
-def _average(total: Floats, trials: int, mean: Doubles) -> None:
+def _take_mean(total: Floats, trials: int, mean: Doubles, residue: Doubles) -> None:
     """Negating the window swaps the lanes of each ± pair. Adding those first keeps the symmetry exact."""
     for t in range(len(mean)):
         lanes = 0.0
         for lane in range(0, LANES, 2):
             lanes += total[t, lane] + total[t, lane + 1]
         mean[t] = lanes / trials
+        residue[t] -= mean[t]

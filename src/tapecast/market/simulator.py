@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from tapecast.errors import InputError
-from tapecast.market.market import DAY_MS, Array, Market
-from tapecast.market.time.clock import clock_of
+from tapecast.market.market import DAY_MS, Array, Kind, Market
+from tapecast.market.time.clock import clock_of, stretch_starts
 
 INDEX = "SIMX"
 GROUP_SIZE = 4
@@ -33,20 +33,7 @@ DAILY_VOLATILITY = 0.02
 FACTOR_SHARE = 0.2  # of a stock's daily variance
 OVERNIGHT_SHARE = 0.15  # of the daily noise
 
-
-@dataclass(frozen=True, eq=False)
-class Dynamics:
-    """The next step has mean move `state @ readout` and mean state `state @ transition`."""
-
-    state: Array  # (steps, states)
-    transition: Array  # (states, states)
-    readout: Array  # (states, symbols)
-
-    def mean_move(self, horizon: int) -> Array:
-        weights = self.readout
-        for _ in range(horizon - 1):
-            weights = self.readout + self.transition @ weights
-        return self.state @ weights
+Dynamics = tuple[Array, Array, Array]  # the last three fields of a `Simulation`
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +42,10 @@ class Simulation:
 
     market: Market
     leaders: Mapping[str, str]  # follower: leader
-    dynamics: Dynamics
+    # The next step has mean move `state @ readout` and mean state `state @ transition`.
+    state: Array  # (steps, states)
+    transition: Array  # (states, states)
+    readout: Array  # (states, symbols)
 
     def expected(self, horizon: int) -> Array:
         """The true mean return over the next `horizon` steps, `[step, symbol]`.
@@ -64,7 +54,10 @@ class Simulation:
         """
         if horizon < 1:
             raise InputError(f"The horizon must be at least 1 step, not {horizon}.")
-        move = self.dynamics.mean_move(horizon)
+        weights = self.readout
+        for _ in range(horizon - 1):
+            weights = self.readout + self.transition @ weights
+        move = self.state @ weights
         if self.market.kind == "bars":
             return move
         session_steps = len(self.market) // int(self.market.starts.sum())
@@ -107,27 +100,12 @@ def simulate_books(
     if steps > MAX_SESSION_STEPS:
         raise InputError(f"A simulated session holds at most {MAX_SESSION_STEPS} steps, not {steps}.")
     rng = np.random.default_rng(seed)
-    symbols, follows = _symbols(stocks), _follows(stocks)
-    moves, pressure, dynamics = _book_moves(rng, follows, 2 * days, steps, signal, lead_lag)
+    moves, pressure, dynamics = _book_moves(rng, _follows(stocks), 2 * days, steps, signal, lead_lag)
     # Prices start many standard deviations above zero, however long the walk.
     first_bid = rng.integers(1_500, 3_500, stocks) + int(30 * np.sqrt(len(moves)))
     fields = _book_fields(rng, first_bid + moves.cumsum(0), pressure, depth, 2 * steps)
-
-    trading_days = _trading_days(days)
-    time_of_day = np.add.outer(SESSION_OPENS_MS, STEP_MS * np.arange(steps)).astype("timedelta64[ms]")
-    market = Market(
-        kind="book",
-        clock=clock_of("book", STEP_MS),
-        symbols=symbols,
-        times=(trading_days[:, None] + time_of_day.ravel()).ravel(),
-        days=trading_days.repeat(2 * steps),
-        starts=np.arange(len(moves)) % steps == 0,
-        present=np.ones(moves.shape, bool),
-        suspect=np.zeros(moves.shape, bool),
-        fields=fields,
-        notes={"simulated": True},
-    )
-    return Simulation(market, _leaders(symbols, follows), dynamics)
+    time_of_day = np.add.outer(SESSION_OPENS_MS, STEP_MS * np.arange(steps)).ravel()
+    return _simulation("book", stocks, days, time_of_day, fields, dynamics)
 
 
 def simulate_bars(
@@ -140,11 +118,10 @@ def simulate_bars(
     """
     _check(signal, lead_lag, seed, stocks=stocks, days=days)
     rng = np.random.default_rng(seed)
-    symbols, follows = (*_symbols(stocks), INDEX), _follows(stocks)
     carry = np.zeros((stocks + 1, stocks + 1))
     # Yesterday's move is partly taken back: momentum of this strength would send prices off the scale.
     own, lead = -np.sqrt(signal * (1 - lead_lag)), np.sqrt(signal * lead_lag)
-    carry[:stocks, :stocks] = own * np.eye(stocks) + lead * follows
+    carry[:stocks, :stocks] = own * np.eye(stocks) + lead * _follows(stocks)
 
     specific = np.append(np.sqrt(1 - FACTOR_SHARE - (carry**2).sum(0)[:stocks]), 0.0)
     factor = np.sqrt(FACTOR_SHARE) * rng.standard_normal((2, days, 1))
@@ -153,21 +130,31 @@ def simulate_bars(
     returns = overnight + np.sqrt(1 - OVERNIGHT_SHARE) * noise[1]
     for day in range(1, days):
         returns[day] += returns[day - 1] @ carry
+    fields = _bar_fields(rng, returns, overnight)
+    return _simulation("bars", stocks, days, np.zeros(1, int), fields, (returns, carry, carry))
 
-    trading_days = _trading_days(days)
+
+def _simulation(
+    kind: Kind, stocks: int, days: int, time_of_day: Array, fields: dict[str, Array], dynamics: Dynamics
+) -> Simulation:
+    symbols = (*sorted(f"SIM{number}" for number in range(stocks)), *[INDEX] * (kind == "bars"))
+    clock = clock_of(kind, DAY_MS if kind == "bars" else STEP_MS)
+    dates = np.busday_offset(FIRST_DAY, np.arange(days))
+    times = (dates[:, None] + time_of_day.astype("timedelta64[ms]")).ravel()
     market = Market(
-        kind="bars",
-        clock=clock_of("bars", DAY_MS),
+        kind=kind,
+        clock=clock,
         symbols=symbols,
-        times=trading_days.astype("datetime64[ms]"),
-        days=trading_days,
-        starts=np.arange(days) == 0,
-        present=np.ones(returns.shape, bool),
-        suspect=np.zeros(returns.shape, bool),
-        fields=_bar_fields(rng, returns, overnight),
+        times=times,
+        days=dates.repeat(len(time_of_day)),
+        starts=stretch_starts(times.astype(np.int64), clock),
+        present=np.ones((len(times), len(symbols)), bool),
+        suspect=np.zeros((len(times), len(symbols)), bool),
+        fields=fields,
         notes={"simulated": True},
     )
-    return Simulation(market, _leaders(symbols, follows), Dynamics(returns, carry, carry))
+    leaders = {symbols[follower]: symbols[leader] for leader, follower in np.argwhere(_follows(stocks))}
+    return Simulation(market, leaders, *dynamics)
 
 
 def _check(signal: float, lead_lag: float, seed: int, **counts: int) -> None:
@@ -182,24 +169,12 @@ def _check(signal: float, lead_lag: float, seed: int, **counts: int) -> None:
         raise InputError(f"seed must not be negative, but it is {seed}.")
 
 
-def _symbols(stocks: int) -> tuple[str, ...]:
-    return tuple(sorted(f"SIM{number}" for number in range(stocks)))
-
-
-def _trading_days(days: int) -> Array:
-    return np.busday_offset(FIRST_DAY, np.arange(days))
-
-
 def _follows(stocks: int) -> Array:
     """1 at `[leader, follower]`."""
     stock = np.arange(stocks)
     follows = np.zeros((stocks, stocks))
     follows[stock - stock % GROUP_SIZE, stock] = stock % GROUP_SIZE > 0
     return follows
-
-
-def _leaders(symbols: tuple[str, ...], follows: Array) -> dict[str, str]:
-    return {symbols[follower]: symbols[leader] for leader, follower in np.argwhere(follows)}
 
 
 def _book_moves(
@@ -235,7 +210,7 @@ def _book_moves(
     transition = PERSISTENCE * np.eye(2 * stocks)
     transition[:, stocks:] += readout @ gap_change
     by_step = state.reshape(-1, 2 * stocks)
-    return moves.reshape(-1, stocks), by_step[:, :stocks], Dynamics(by_step, transition, readout)
+    return moves.reshape(-1, stocks), by_step[:, :stocks], (by_step, transition, readout)
 
 
 def _book_fields(
