@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tapecast.labels import mean_price
+from tapecast.labels import ENTRIES
 from tapecast.market.simulator import simulate_bars
 from tests.evaluation.cheap_runs import make_run, score_of
 
@@ -24,7 +24,9 @@ def test_diagnostics_match_pandas_despite_gaps(horizon):
     forecast = np.where(present, simulation.expected(1)[230:] + rng.normal(0, 0.01, 18), np.nan)
     found = score_of(make_run(market, {("m", horizon): forecast}, groups="sector"), "m")["diagnostics"]
 
-    factor, prices = (pd.DataFrame(one[:, :17], market.times) for one in (forecast, mean_price(market)))
+    factor, prices = (
+        pd.DataFrame(one[:, :17], market.times) for one in (forecast, ENTRIES["next-vwap"].price(market))
+    )
 
     def forward(held):
         return (prices.shift(-1 - held) / prices.shift(-1) - 1).where(factor.notna())

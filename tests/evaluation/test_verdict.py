@@ -9,7 +9,7 @@ import pytest
 import tapecast
 from tapecast.evaluation.leaderboard import leaderboard
 from tapecast.evaluation.scoring.scores import compute_metrics
-from tapecast.labels.tradable import stale_opens, tradable_entry
+from tapecast.labels.tradable import stale_opens, traded_entry
 from tapecast.market.simulator import simulate_bars, simulate_books
 from tests.evaluation.cheap_runs import make_run, outcomes, score_of
 
@@ -73,12 +73,14 @@ def test_a_reversal_within_the_next_day_is_skill(stocks):
 def test_opens_are_stale_if_part_of_the_data_copies_a_close_but_not_if_they_often_equal_one():
     close, open_ = walk(noise(0, 10), noise(1, 10))
     copied = np.roll(close, 1, axis=0)
-    assert tradable_entry(bars((close / 20).round(2), (open_ / 20).round(2))) == "next-vwap"  # coarse ticks
+    assert (
+        traded_entry("close", bars((close / 20).round(2), (open_ / 20).round(2))) == "next-vwap"
+    )  # coarse ticks
     nearly = bars(close, copied * (1 + 2e-7))  # one tick of Bitcoin, or a vendor's rounded adjustment
-    assert tradable_entry(replace(nearly, symbols=tuple(f"{n}USDT" for n in range(10)))) == "next-vwap"
-    assert tradable_entry(nearly) == "next-close"
+    assert traded_entry("close", replace(nearly, symbols=tuple(f"{n}USDT" for n in range(10)))) == "next-vwap"
+    assert traded_entry("close", nearly) == "next-close"
     for part in (np.arange(10) > 3, np.arange(DAYS)[:, None] < 60, noise(2, 10) > 0.005):
-        assert tradable_entry(bars(close, np.where(part, copied, open_))) == "next-close"
+        assert traded_entry("close", bars(close, np.where(part, copied, open_))) == "next-close"
 
 
 @pytest.mark.parametrize("stocks", [1, 8])
@@ -155,7 +157,10 @@ def test_stale_opens_are_judged_per_symbol_and_the_others_keep_their_skill():
     )
     copies = np.random.default_rng(4).random(close.shape) < [0.7, 0.12, *[0] * 8]
     market = bars(close, np.where(copies, np.roll(close, 1, axis=0), open_))
-    assert (stale_opens(market).tolist(), tradable_entry(market)) == ([True] * 2 + [False] * 8, "next-vwap")
+    assert (stale_opens(market).tolist(), traded_entry("close", market)) == (
+        [True] * 2 + [False] * 8,
+        "next-vwap",
+    )
     forecast = -0.3 * last_return(market)
     assert verdict(market, forecast)["skill"] is True
     assert verdict(market, forecast * (bounce > 0))["skill"] is False

@@ -5,8 +5,10 @@ import polars as pl
 import pytest
 
 import tapecast
-from tapecast.labels import ReturnLabel, mean_price, tradable_entry, traded_entry
+from tapecast.labels import ENTRIES, ReturnLabel, traded_entry
 from tapecast.market.simulator import simulate_bars
+
+mean_price = ENTRIES["next-vwap"].price
 
 
 def with_turnover(factor=1.0, unit=1.0):
@@ -42,7 +44,7 @@ def test_adjusted_bars_follow_a_split_and_a_dividend_from_past_bars_alone():
 def test_bars_without_turnover_get_the_mean_of_their_four_prices():
     market, _ = with_turnover(unit=np.nan)
     np.testing.assert_allclose(mean_price(market), four_prices(market))
-    assert tradable_entry(market) == "next-vwap"
+    assert traded_entry("close", market) == "next-vwap"
 
 
 @pytest.mark.parametrize(("unit", "entry"), [(1, "next-vwap"), (np.nan, "next-close")])

@@ -17,9 +17,9 @@ from tapecast.forecaster.calibrating import calibrate
 from tapecast.forecaster.held_out import HeldOut
 from tapecast.forecaster.model import POOLED, FittedModel, ModelSpec, ModelState
 from tapecast.forecaster.splits import Part, member_parts, train_val_split
-from tapecast.labels import forecastable, vwap
+from tapecast.labels import forecastable
 from tapecast.labels.horizons import FEWEST_STEPS, WARM_UP
-from tapecast.labels.tradable import without_stale_opens
+from tapecast.labels.tradable import for_training, without_stale_opens
 from tapecast.labels.transforms import Transform, transform_for
 from tapecast.market.market import Array, Market
 from tapecast.market.store import release
@@ -57,7 +57,7 @@ def fit(
     if spec.tradable_entry:
         market = without_stale_opens(market, spec.tradable_entry)
     if "next-vwap" in (spec.entry, spec.tradable_entry):
-        market = vwap.for_training(market)
+        market = for_training(market)
     if scored.any(1).sum() < FEWEST_STEPS and settings.pooling == "all":
         scored = known  # a target that is new, or gone, is calibrated on the other stocks
     release(market)  # from here on, the inputs and the prices stand for the books

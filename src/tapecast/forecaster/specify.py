@@ -10,7 +10,7 @@ from tapecast.fit_options import FitOptions
 from tapecast.forecaster.cautions import known_fields
 from tapecast.forecaster.model import ModelSpec
 from tapecast.forecaster.splits import with_shorter_horizons
-from tapecast.labels import ReturnLabel, check_label, horizon_steps, tradable_entry
+from tapecast.labels import ReturnLabel, check_label, horizon_steps, traded_entry
 from tapecast.labels.direction import settled_thresholds
 from tapecast.labels.horizons import FEWEST_STEPS, check_reach, warm_up_steps
 from tapecast.labels.returns import check_entry
@@ -114,8 +114,8 @@ def _traded_labels(
 
     traded = entry
     if entry == "close" and settings.tradable and market.kind == "bars":
-        traded = tradable_entry(
-            market if seen.all() else market.select(np.array(market.symbols)[seen].tolist())
+        traded = traded_entry(
+            entry, market if seen.all() else market.select(np.array(market.symbols)[seen].tolist())
         )
     if traded == "close" or not learnable(horizons[-1], traded):
         return {}

@@ -4,8 +4,7 @@ from tapecast.errors import InputError, option
 from tapecast.labels.direction import DIRECTION_LABELS
 from tapecast.labels.horizons import forecastable, horizon_ladder, horizon_steps
 from tapecast.labels.returns import ENTRIES, Label, ReturnLabel, holding_columns
-from tapecast.labels.tradable import tradable_entry, traded_entry
-from tapecast.labels.vwap import mean_price
+from tapecast.labels.tradable import traded_entry
 
 __all__ = [
     "ENTRIES",
@@ -17,8 +16,6 @@ __all__ = [
     "holding_columns",
     "horizon_ladder",
     "horizon_steps",
-    "mean_price",
-    "tradable_entry",
     "traded_entry",
 ]
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from tapecast.errors import InputError, option
-from tapecast.labels.vwap import mean_price
 from tapecast.market.market import Array, Kind, Market
+from tapecast.market.vwap import mean_of_four
 
 if TYPE_CHECKING:  # scoring needs outcomes alone
     from tapecast.features.inputs import Inputs
@@ -22,12 +22,12 @@ _ROUNDING = 1e-14
 class Entry:
     """An outcome runs from a price `delay` steps after the forecast, to the same price a horizon later."""
 
-    field: str  # of a bar, or `vwap` for its mean price
+    field: str  # of a bar, or `vwap`: the true one where turnover allows, and else the mean of four prices
     delay: int
 
     def price(self, market: Market) -> Array:
         if self.field == "vwap":
-            return mean_price(market)
+            return np.where(np.isnan(market.vwap), mean_of_four(market.fields), market.vwap)
         return market.fields[self.field] if market.kind == "bars" else market.price
 
 

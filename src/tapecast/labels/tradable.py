@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tapecast.labels.vwap import true_vwap
 from tapecast.market.exchanges import instruments
 from tapecast.market.market import Array, Market
+from tapecast.market.vwap import true_vwap
 
 # Real opens often equal the last close by chance, but not this many times in a row while the price moves.
 STALE_STREAK = 20
@@ -20,13 +20,8 @@ _WIDE_BOUNCE, _SOME_COPIES = 0.08, 0.1
 _MOSTLY = 0.9
 
 
-def tradable_entry(market: Market) -> str:
-    """The default one: `next-vwap`, or `next-close` where that would take in stale opens."""
-    return traded_entry("close", market)
-
-
 def traded_entry(entry: str, market: Market) -> str:
-    """The entry that forecasts were made for if it can be traded, or else the default one.
+    """The entry that forecasts were made for if it can be traded, or else `next-vwap`.
 
     It is the next close if most symbols have stale opens. `without_stale_opens` deals with a minority.
     """
@@ -43,11 +38,16 @@ def without_stale_opens(market: Market, entry: str = "next-vwap") -> Market:
     return replace(market, fields={**market.fields, **cut})
 
 
+def for_training(market: Market) -> Market:
+    """The same bars, with VWAPs that a later split leaves alone, though it makes their prices adjusted."""
+    return replace(market, fields={**market.fields, "vwap": true_vwap(market.fields, exact=False)})
+
+
 def stale_opens(market: Market, entry: str = "next-vwap") -> Array:
     """For each symbol, whether its price at this entry rests on opens that nobody could trade at."""
     exposed = np.asarray(market.present.any(0) & (entry != "next-close"))
     if entry == "next-vwap" and not market.closes_only:
-        exposed &= (~np.isnan(true_vwap(market))).sum(0) <= _MOSTLY * market.present.sum(0)
+        exposed &= (~np.isnan(market.vwap)).sum(0) <= _MOSTLY * market.present.sum(0)
     for column, instrument in enumerate(instruments(market.symbols, market.notes.get("exchange"))):
         if exposed[column]:
             opens, closes = (

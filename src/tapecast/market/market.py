@@ -13,6 +13,7 @@ from tapecast.errors import InputError
 from tapecast.io.raw import LEVEL_FIELDS as LEVEL_FIELDS
 from tapecast.io.raw import Array as Array
 from tapecast.io.raw import Kind as Kind
+from tapecast.market.vwap import true_vwap
 from tapecast.names import listed
 
 DAY_MS = 86_400_000
@@ -143,6 +144,11 @@ class Market:
             usual = moves.cumsum(axis=0) / np.maximum((moves > 0).cumsum(axis=0), 1)
             filled[1:] &= filled[:-1] | (usual > _FINE_TICKS * tick) | ~closes_alone[1:]
         return filled
+
+    @cached_property
+    def vwap(self) -> Array:
+        """Turnover over volume on the scale of the bar's prices, or NaN. It reads no later bar."""
+        return self.fields["vwap"] if "vwap" in self.fields else true_vwap(self.fields)
 
     @property
     def doubtful_split(self) -> Array:
