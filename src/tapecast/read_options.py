@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tapecast.errors import InputError
+from tapecast.errors import InputError, option
 from tapecast.flags import Options, flag
 from tapecast.names import Names
 
@@ -123,6 +123,20 @@ class ReadOptions(Options):
     join_rules: "JoinRules" = _python(
         "A stored model's lags and expiries, used where `lag` and `expire` say nothing.", marks=[LATE]
     )
+
+    @property
+    def chosen_columns(self) -> Mapping[str, str]:
+        return self.columns or {}
+
+    @property
+    def day(self) -> datetime.date | None:
+        """`date`, parsed."""
+        try:
+            return datetime.date.fromisoformat(self.date) if isinstance(self.date, str) else self.date
+        except ValueError:
+            raise InputError(
+                f"{option('--date')} {self.date} is not a date. Write it as YYYY-MM-DD."
+            ) from None
 
     def for_tables(self) -> dict[str, Any]:
         """The keywords that still matter once the prices are read."""

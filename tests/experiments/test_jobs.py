@@ -37,7 +37,7 @@ def test_a_run_in_small_parts_on_disk_is_the_run_in_memory(tmp_path, monkeypatch
     monkeypatch.setattr(tallies, "ROWS_AT_ONCE", 1)
     monkeypatch.setattr(tallies, "_FEWEST_CELLS", 200)
     monkeypatch.setattr(books, "CELLS_AT_ONCE", 1)
-    stored = store([BOOKS], tmp_path / "market", lambda: dict(BOOKS.notes))
+    stored = store([BOOKS], tmp_path / "market")
     parts = evaluate(stored, "ridge", resume=tmp_path / "work", **options)
     parts.write(tmp_path)
     write_report(parts, tmp_path / "report.html")

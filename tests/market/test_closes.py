@@ -10,9 +10,9 @@ import pytest
 from tapecast import Forecaster, simulate_bars
 from tapecast.errors import InputError
 from tapecast.io.keyed import read_keyed
-from tapecast.io.raw import Hints
 from tapecast.market import read
 from tapecast.market.by_symbol import Spellings
+from tapecast.read_options import ReadOptions
 
 DAYS = np.busday_offset("2024-01-02", np.arange(40))
 CLOSES = (50 * np.exp(0.01 * np.random.default_rng(0).standard_normal((40, 8)).cumsum(0))).round(2)
@@ -149,6 +149,6 @@ def test_what_is_no_table_of_prices_is_named(save, lines, options, message):
 def test_negative_numbers_as_spreadsheets_write_them(save):
     rows = [f"2024-01-{day},{cell}" for day, cell in enumerate(["−0.5", "(0.5)", "0.5-", "-.5"] * 4, 15)]
     assert (
-        read_keyed("t", save(["date,value", *rows]), Hints(), Spellings(())).column("value").to_list()
+        read_keyed("t", save(["date,value", *rows]), ReadOptions(), Spellings(())).column("value").to_list()
         == [-0.5] * 16
     )

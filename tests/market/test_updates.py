@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from tapecast import InputError, read
 from tapecast.io.formats import slices
 from tapecast.io.notes import Notes
-from tapecast.io.raw import Hints
 from tapecast.market.building.updates import rebuilt
+from tapecast.read_options import ReadOptions
 
 START_MS = 1_700_000_000_000
 TARDIS = "exchange,symbol,timestamp,local_timestamp,is_snapshot,side,price,amount"
@@ -113,7 +113,7 @@ def test_a_file_is_read_in_slices(name, tmp_path, monkeypatch):
         pl.read_csv(text).write_parquet(path)
     monkeypatch.setattr(slices, "SLICE_BYTES", 20_000)
     monkeypatch.setattr(slices, "SLICE_ROWS", 400)
-    longest = [len(raw.frame) for raw in slices.update_slices(path, Hints())]
+    longest = [len(raw.frame) for raw in slices.update_slices(path, ReadOptions())]
     market = read(path, every="1s")
     assert sum(longest) == len(updates) > 3 * max(longest)
     found, expected = books_of(market.to_polars()), reference(updates, 1000)

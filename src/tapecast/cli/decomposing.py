@@ -92,18 +92,12 @@ def cache(*, clear: bool = flag("", "Delete every entry.", default=False), outpu
 
 
 def _read(data: list[str], reading: ReadOptions) -> "Market | pl.DataFrame":
-    from tapecast.io.raw import Hints
-    from tapecast.market.loader import parse_date
     from tapecast.market.series import read_series
 
     try:
         return read_market(data, reading)
     except InputError:
-        columns = reading.keywords().get("columns", {})
-        series = read_series(
-            data, Hints(columns, reading.symbol, parse_date(reading.date), reading.date_format)
-        )
-        if series is None:
+        if (series := read_series(data, reading)) is None:
             raise
     if reading.every:
         raise InputError("--every sets the clock of order books, and this is a bare series. Leave it out.")

@@ -16,10 +16,9 @@ from tapecast.evaluation.records import RunSettings
 from tapecast.evaluation.run import Run
 from tapecast.io.columns import key
 from tapecast.io.keyed import Keyed, named_sources, read_keyed
-from tapecast.io.raw import Hints
 from tapecast.labels.direction import PROBABILITIES
 from tapecast.market.by_symbol import Spellings
-from tapecast.market.extras.known import by_date, by_period, durations, first_steps, known_rows, timing_of
+from tapecast.market.extras.known import by_date, by_period, durations, first_steps, known_rows
 from tapecast.market.market import Array, Market
 from tapecast.market.store import Source
 from tapecast.market.time.durations import parse_steps
@@ -95,10 +94,9 @@ def read_outside(sources: Any, market: Source, reading: Mapping[str, Any]) -> li
 
 
 def _read(name: str, source: Any, market: Market, options: ReadOptions) -> OutsideForecasts:
-    run, hints = source if isinstance(source, Run) else None, Hints(options.columns or {})
-    hints = replace(hints, date_format=options.date_format)
+    run = source if isinstance(source, Run) else None
     table = read_keyed(
-        name, run.forecasts if run else source, hints, Spellings(market.symbols), all_symbols=True
+        name, run.forecasts if run else source, options, Spellings(market.symbols), all_symbols=True
     )
     if table.dates is None:
         raise InputError(
@@ -130,8 +128,7 @@ def _read(name: str, source: Any, market: Market, options: ReadOptions) -> Outsi
     if (predicted or outside.is_ours) and not lag and "utc_offset" not in rows:  # they are on the clock
         steps = first_steps(outside.rows["timestamp"], market, by_date=False)
     else:
-        timing = timing_of(market, options.timezone)
-        outside.rows = known_rows(table, market, timing, int(lag) if lag else None)
+        outside.rows = known_rows(table, market, options, int(lag) if lag else None)
         times = outside.rows["timestamp"]
         steps = first_steps(times, market, by_date=by_date(table))
         if market.clock.daily and by_date(table) and table.meaning != "published" and not int(lag or 0):

@@ -130,7 +130,7 @@ def completed_on(
         ) from None
     with _client(address) as client, _on_disk(market, scratch) as stored:
         pool = client.get_executor(pure=False)
-        task = parallel.as_caller(partial(_run_on_worker, packed, stored.folder))
+        task = parallel.as_caller(partial(_run_on_worker, packed, stored))
         futures = {pool.submit(_alone, task, *numbered): numbered[0] for numbered in enumerate(items)}
         for future in progress.track(as_completed(futures), "Evaluating", len(futures)):
             if future.cancelled() or isinstance(failure := future.exception(), CancelledError):
@@ -152,14 +152,14 @@ def _alone(task: Callable[..., Any], *arguments: Any) -> Any:
         return task(*arguments)
 
 
-def _run_on_worker(packed: bytes, market: Path, item: Any) -> Any:
-    if not market.is_dir():
-        raise _not_shared(market)
+def _run_on_worker(packed: bytes, market: StoredMarket, item: Any) -> Any:
+    if not market.folder.is_dir():
+        raise _not_shared(market.folder)
     try:
         function = pickle.loads(packed)
     except (ImportError, AttributeError) as error:
         raise OSError(f"A worker cannot load a model ({error}). Install its module there.") from None
-    return function(StoredMarket(market), item)
+    return function(market, item)
 
 
 @contextmanager

@@ -12,25 +12,26 @@ from tapecast.io.keys import plain_symbols, to_long, with_keys
 from tapecast.io.layouts import check_not_orders, with_prices
 from tapecast.io.notes import Notes
 from tapecast.io.numbers import is_number, parse_numbers
-from tapecast.io.raw import Hints, Raw
+from tapecast.io.raw import Raw
 from tapecast.io.times import DAY, MINUTE, Times, parse_column, parse_times
 from tapecast.io.updates import update_flags
 from tapecast.io.vendors.stamps import time_columns
+from tapecast.read_options import ReadOptions
 
 _DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}.*|(19|20)\d{6}")
 _SHARE_SERIES = ["EQ", "BE", "BZ", "SM", "ST"]  # an Indian stock moves between these
 
 
-def canonical_rows(raw: Raw, hints: Hints, notes: Notes) -> tuple[Layout, pl.DataFrame]:
+def canonical_rows(raw: Raw, options: ReadOptions, notes: Notes) -> tuple[Layout, pl.DataFrame]:
     """Beside its fields, each row has its `row` number in the file, for messages."""
-    layout, times = _settled(raw, hints, notes)
+    layout, times = _settled(raw, options, notes)
     fields = layout.fields
     if is_headerless(raw.frame.columns) and _is_binance_or_metatrader(raw, layout, times):
         raw = replace(raw, stamps="start")
     prices = [
         fields[ours] for ours in ("open", "close", "bid_price_1", "ask_price_1", "price") if ours in fields
     ]
-    is_data = data_rows(raw, layout, [*prices, *layout.wide], times, hints)
+    is_data = data_rows(raw, layout, [*prices, *layout.wide], times, options)
     notes.rows_read += raw.broken_lines
     notes.count("that are not JSON objects", raw.broken_lines)
     if "series" in fields:
@@ -38,11 +39,11 @@ def canonical_rows(raw: Raw, hints: Hints, notes: Notes) -> tuple[Layout, pl.Dat
     # A bar without a close is set aside later, whatever else it holds, such as Yahoo's "0.24 Dividend".
     priced = is_data & raw.frame[fields["close"]].is_not_null() if "close" in fields else is_data
     numbers = parse_numbers(raw, layout.number_types, priced)
-    symbols = _symbols(raw, layout, hints, is_data, times)
+    symbols = _symbols(raw, layout, options, is_data, times)
     table = {
         "row": pl.int_range(raw.first_row, raw.first_row + len(is_data), dtype=pl.UInt32, eager=True),
         "symbol": symbols,
-        **time_columns(raw, layout, times, hints),
+        **time_columns(raw, layout, times, options),
         **{ours: numbers[theirs] for ours, theirs in fields.items() if theirs in numbers},
     }
     for flag in fields.keys() & FLAGS:
@@ -71,16 +72,20 @@ def canonical_rows(raw: Raw, hints: Hints, notes: Notes) -> tuple[Layout, pl.Dat
     return layout, rows.reverse() if (change < 0).sum() > 2 * (change > 0).sum() else rows
 
 
-def _settled(raw: Raw, hints: Hints, notes: Notes) -> tuple[Layout, Times]:
+def _settled(raw: Raw, options: ReadOptions, notes: Notes) -> tuple[Layout, Times]:
     """Names settle what they can. Values settle the keys, and then, in the order of time, the prices."""
-    named = named_layout(raw.name, raw.frame.columns, hints.columns)
+    named = named_layout(raw.name, raw.frame.columns, options.chosen_columns)
     check_has_rows(raw)
     check_not_orders(raw, named)
-    layout = with_keys(raw, named, hints)
+    layout = with_keys(raw, named, options)
     _check_has_times(raw, layout)
-    times = parse_times(raw, layout, hints)
+    times = parse_times(raw, layout, options)
+    if options.day and times.dated:
+        raise InputError(
+            f"{raw.name} has dates of its own, and {option('--date')} is for files without. Leave it out."
+        )
     if not times.wall.count():
-        data_rows(raw, layout, list(layout.fields.values()), times, hints)
+        data_rows(raw, layout, list(layout.fields.values()), times, options)
     layout = with_prices(raw, layout, times.wall, notes.columns)
     said = set(named.fields.values())
     if inferred := [f"{ours}={theirs}" for ours, theirs in layout.fields.items() if theirs not in said]:
@@ -107,7 +112,9 @@ def check_has_rows(raw: Raw) -> None:
         raise InputError(f"{raw.name} has column names but no rows. Export it again, or leave it out.")
 
 
-def data_rows(raw: Raw, layout: Layout, values: Sequence[str], times: Times, hints: Hints) -> pl.Series:
+def data_rows(
+    raw: Raw, layout: Layout, values: Sequence[str], times: Times, options: ReadOptions
+) -> pl.Series:
     """Rows with a time. The others must be empty, have no number among `values`, or be totals at the end."""
     timed = times.wall.is_not_null()
     if timed.all():
@@ -122,14 +129,14 @@ def data_rows(raw: Raw, layout: Layout, values: Sequence[str], times: Times, hin
     if wrong.any():
         row = wrong.arg_true()[0]
         name = next(
-            (name for name in when[:-1] if parse_column(raw, name, hints).wall[row] is None), when[-1]
+            (name for name in when[:-1] if parse_column(raw, name, options).wall[row] is None), when[-1]
         )
-        mend = f"does not fit {option('--date-format')} {hints.date_format}. Mend the cell or the format."
+        mend = f"does not fit {option('--date-format')} {options.date_format}. Mend the cell or the format."
         usual = (
             f"is not a date or time. Mend the cell, or give its spelling, as in {option('--date-format')} "
             "%d/%m/%Y."
         )
-        raise raw.fault(raw.frame[name], wrong, mend if hints.date_format else usual)
+        raise raw.fault(raw.frame[name], wrong, mend if options.date_format else usual)
     if not timed.any():
         raise InputError(f"{raw.name} has no row with a time and prices. Export it again, or leave it out.")
     return timed
@@ -151,18 +158,18 @@ def _other_securities(series: pl.Series, is_data: pl.Series, notes: Notes) -> pl
     return others
 
 
-def _symbols(raw: Raw, layout: Layout, hints: Hints, is_data: pl.Series, times: Times) -> pl.Series:
+def _symbols(raw: Raw, layout: Layout, options: ReadOptions, is_data: pl.Series, times: Times) -> pl.Series:
     column = raw.frame[layout.fields["symbol"]] if "symbol" in layout.fields else None
-    if hints.symbol and layout.wide:
+    if options.symbol and layout.wide:
         raise InputError(
             f"{raw.name} has a column per symbol, and {option('--symbol')} is for files that name none. "
             f"Leave it out, or choose one column with {option('--column', 'close=THEIRS')}."
         )
     if column is None or column.is_null().all():
-        symbol = hints.symbol or _ticker_above(layout) or _named_symbol(raw, times)
+        symbol = options.symbol or _ticker_above(layout) or _named_symbol(raw, times)
         return pl.repeat(symbol, len(is_data), eager=True)
     symbols = plain_symbols(raw, column, is_data)
-    if hints.symbol and (symbols.filter(is_data) != hints.symbol).any():
+    if options.symbol and (symbols.filter(is_data) != options.symbol).any():
         raise InputError(
             f"{raw.name} names its symbols in column {column.name!r}, and {option('--symbol')} is for files "
             f"that do not. Leave it out. To forecast only some symbols, use {option('--target')}."

@@ -21,9 +21,10 @@ from tapecast.io.names import (
     without_metadata,
     year_in,
 )
-from tapecast.io.raw import Hints, Raw
+from tapecast.io.raw import Raw
 from tapecast.io.vendors import databento, lobster, qlib
 from tapecast.outputs import is_result, protect
+from tapecast.read_options import ReadOptions
 
 _PARQUET, _FEATHER, _ZIP, _OLD_WORKBOOK = b"PAR1", b"ARROW1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[\[\]{"]|\[\s*[\d.]+\s*,)')
@@ -55,41 +56,41 @@ def find_files(sources: Iterable[str | Path]) -> list[Path]:
     return list(files.values())
 
 
-def open_file(path: Path, hints: Hints, most_rows: int | None = None) -> Iterable[Raw]:
+def open_file(path: Path, options: ReadOptions, most_rows: int | None = None) -> Iterable[Raw]:
     """The file's tables of prices. Parquet that allows it comes in slices of `most_rows`."""
     if pair := lobster.pair_of(path):
         return [lobster.read_pair(path, *(contents(half)[:] for half in pair))]
     if qlib.is_instruments_file(path):
         return [qlib.read_folder(path)]
-    if slices := update_slices(path, hints):
+    if slices := update_slices(path, options):
         return _named(path, slices)
-    return open_tables(path, hints, most_rows)
+    return open_tables(path, options, most_rows)
 
 
-def open_tables(path: Path, hints: Hints, most_rows: int | None = None) -> Iterator[Raw]:
+def open_tables(path: Path, options: ReadOptions, most_rows: int | None = None) -> Iterator[Raw]:
     """The tables as they were saved, whatever they hold: one, or one for each sheet or member of the file."""
-    return _tables(path, contents(path), hints, most_rows)
+    return _tables(path, contents(path), options, most_rows)
 
 
-def _tables(path: Path, data: Contents, hints: Hints, most_rows: int | None = None) -> Iterator[Raw]:
+def _tables(path: Path, data: Contents, options: ReadOptions, most_rows: int | None = None) -> Iterator[Raw]:
     if data[:4] == _ZIP and not is_workbook(path, data):
-        yield from _tables_in_zip(path, data, hints)
+        yield from _tables_in_zip(path, data, options)
         return
     name = str(path)
     tables: Iterable[Raw]
     if data[:4] == _PARQUET:
-        tables = read_parquet(name, data, hints, most_rows)
+        tables = read_parquet(name, data, options, most_rows)
     elif data[:6] == _FEATHER:
         tables = [read_feather(name, data)]
     elif data[:4] in (_ZIP, _OLD_WORKBOOK):
-        tables = read_workbook(name, data[:], hints)
+        tables = read_workbook(name, data[:], options)
     elif data[:3] == databento.MAGIC:
-        tables = [read_text(name, databento.as_csv(name, data[:]), hints)]
+        tables = [read_text(name, databento.as_csv(name, data[:]), options)]
     elif _JSON.match(data[:1000]):
         tables = read_json(name, data[:])
     else:
         _check_is_text(name, data[:300])
-        tables = [read_text(name, data, hints)]
+        tables = [read_text(name, data, options)]
     yield from _named(path, tables)
 
 
@@ -100,11 +101,11 @@ def _named(path: Path, tables: Iterable[Raw]) -> Iterator[Raw]:
         yield replace(raw, date=date) if raw.symbol else replace(raw, symbol=symbol, year=year, date=date)
 
 
-def _tables_in_zip(path: Path, data: Contents, hints: Hints) -> Iterator[Raw]:
+def _tables_in_zip(path: Path, data: Contents, options: ReadOptions) -> Iterator[Raw]:
     messages: dict[str, Contents] = {}  # LOBSTER's, which sort before their books
     for member, unpacked in members(path, data):
         if not lobster.is_half(member):
-            yield from _tables(path / member, unpacked, hints)
+            yield from _tables(path / member, unpacked, options)
         elif (other := member.name.replace("_orderbook_", "_message_")) == member.name:
             messages[other] = unpacked
         else:

@@ -7,8 +7,9 @@ import polars as pl
 
 from tapecast.errors import InputError, option
 from tapecast.io.columns import Layout, is_index
-from tapecast.io.raw import Hints, Raw
+from tapecast.io.raw import Raw
 from tapecast.io.times import parse_column
+from tapecast.read_options import ReadOptions
 
 _SAMPLE_ROWS = 500
 _SPELLED_TIME = r"[0-9][^0-9]{1,2}[0-9]{1,2}[^0-9]{1,2}[0-9]|[0-9]:[0-9]|[0-9]{8}[ T_-][0-9]"
@@ -25,7 +26,7 @@ _TIME_OF_DAY = r"^[0-9]{1,2}:[0-9]{2}"
 _COMPACT_TIME_OF_DAY = r"^([01]?[0-9]|2[0-4])?[0-5]?[0-9](00)?$"
 
 
-def with_keys(raw: Raw, layout: Layout, hints: Hints) -> Layout:
+def with_keys(raw: Raw, layout: Layout, options: ReadOptions) -> Layout:
     """The layout with the columns of dates, times of day and symbols that its names left open."""
     fields, head = dict(layout.fields), replace(raw, frame=raw.frame.head(_SAMPLE_ROWS))
 
@@ -38,11 +39,11 @@ def with_keys(raw: Raw, layout: Layout, hints: Hints) -> Layout:
     if not fields.keys() & {"date", "timestamp"}:
         # Above a wide table's dates, pandas writes what its columns are: Ticker, or Price.
         first = [name for name in flat[:1] if name in (fields.get("symbol"), fields.get("close"))]
-        if (dates := _dates(head, first + unused(), hints)) is not None:
+        if (dates := _dates(head, first + unused(), options)) is not None:
             fields = {ours: theirs for ours, theirs in fields.items() if theirs != dates} | {"date": dates}
-    elif "date" not in fields and unused() and not hints.date:
+    elif "date" not in fields and unused() and not options.day:
         undated = _share(head.frame[fields["timestamp"]], rf"{_TIME_OF_DAY}|^[0-9]{{1,7}}$") > 0.5
-        if undated and (dates := _dates(head, unused(), hints)) is not None:
+        if undated and (dates := _dates(head, unused(), options)) is not None:
             fields["date"] = dates
     if "timestamp" not in fields and unused():
         known = [fields[ours] for ours in ("date", "symbol") if ours in fields]
@@ -105,11 +106,11 @@ def _mostly_repeats(frame: pl.DataFrame, names: Sequence[str]) -> bool:
     return 2 * int(frame.select(*set(names)).is_duplicated().sum()) > len(frame)
 
 
-def _dates(head: Raw, names: Sequence[str], hints: Hints) -> str | None:
+def _dates(head: Raw, names: Sequence[str], options: ReadOptions) -> str | None:
     """The column of dates that varies most. Of a candle's two epochs, it is the earlier."""
     frame = head.frame
     names = [name for name in names if not frame[name].dtype.is_float() or (frame[name] > 1e7).any()]
-    found = [name for name in names if _holds_dates(head, name, hints)]
+    found = [name for name in names if _holds_dates(head, name, options)]
     if not found:
         # These look like any number, so they count only if they run in order.
         epochs = [name for name in names if _runs_in_order(frame[name], _EPOCH)]
@@ -125,14 +126,14 @@ def _dates(head: Raw, names: Sequence[str], hints: Hints) -> str | None:
     return best
 
 
-def _holds_dates(head: Raw, name: str, hints: Hints) -> bool:
+def _holds_dates(head: Raw, name: str, options: ReadOptions) -> bool:
     values = head.frame[name]
     if _share(values, _COMPACT_DATE) > 0.9 * _share(values, "[0-9]") > 0.4:  # footers have no digits
         return True
     if _share(values, f"{_SPELLED_TIME}|{_SPELLED_MONTH}") <= 0.5:
         return False
     try:
-        times = parse_column(head, name, hints)
+        times = parse_column(head, name, options)
     except InputError:  # day and month, which later rows may tell apart
         return True
     return times.dated and 2 * times.wall.count() > values.count()

@@ -1,6 +1,7 @@
 """Numbers as people save them: $1,234.50, 1.234,5, 51.86M."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -9,6 +10,8 @@ import polars as pl
 from tapecast.errors import InputError
 from tapecast.io.raw import Raw
 
+EMPTY = re.compile(r"(?i)^(|\.|-+|—|#?n/?a|nan|null|none|<na>|\\n|[+-]?inf(inity)?|#div/0!)$")
+FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "是": 1.0, "否": 0.0}
 _MISSING = [
     *("", ".", "-", "--", "---", "—", "NA", "N/A", "#N/A", "#N/AN/A"),
     *("ND", "NAN", "NULL", "NONE", "<NA>", "\\N"),

@@ -1,8 +1,7 @@
-"""A table under its owner's column names, and what the user says about it."""
+"""A table under its owner's column names."""
 
 import datetime
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import polars as pl
@@ -13,16 +12,6 @@ from tapecast.errors import InputError
 Kind = Literal["book", "bars"]
 Array = NDArray[Any]
 LEVEL_FIELDS = ("bid_price", "bid_size", "ask_price", "ask_size")
-
-
-@dataclass(frozen=True)
-class Hints:
-    """What a file does not say itself."""
-
-    columns: Mapping[str, str] = field(default_factory=dict)
-    symbol: str | None = None
-    date: datetime.date | None = None
-    date_format: str | None = None
 
 
 @dataclass(frozen=True)

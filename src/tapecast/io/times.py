@@ -10,8 +10,9 @@ import polars as pl
 from tapecast.errors import InputError, option
 from tapecast.io.columns import Layout, key
 from tapecast.io.dates import AmbiguousDate, in_their_century, parse_dates
-from tapecast.io.raw import Hints, Raw
+from tapecast.io.raw import Raw
 from tapecast.io.vendors import futures
+from tapecast.read_options import ReadOptions
 
 SECOND = 1_000_000
 MINUTE = 60 * SECOND
@@ -48,17 +49,16 @@ class Times:
         return self.offset is not None and not (self.offset != 0).any()
 
 
-def parse_times(raw: Raw, layout: Layout, hints: Hints) -> Times:
+def parse_times(raw: Raw, layout: Layout, options: ReadOptions) -> Times:
+    """Rows without dates take that of the option or the file's name, and are not `dated`."""
     fields = layout.fields
-    main = fields.get("timestamp", fields.get("date"))
-    if main is None:
-        midnight = pl.repeat(0, len(raw.frame), dtype=pl.Int64, eager=True)
-        return Times(midnight + _given_date(raw, hints))
-    apart = "timestamp" in fields and "date" in fields
-    if "timestamp" not in fields:
-        times = _parse_dates(raw, main, hints)
+    if "timestamp" in fields:
+        dated_elsewhere = "date" in fields or options.day is not None
+        times = parse_column(raw, fields["timestamp"], options, dated_elsewhere=dated_elsewhere)
+    elif "date" in fields:
+        times = _parse_dates(raw, fields["date"], options)
     else:
-        times = parse_column(raw, main, hints, dated_elsewhere=apart or hints.date is not None)
+        times = Times(pl.zeros(len(raw.frame), pl.Int64, eager=True), dated=False)
     if times.dated and times.wall.count() and (times.wall < _AFTER_DUMMY_DATES).all():
         times = Times(times.wall % DAY, dated=False)
     if "millisecond" in fields:
@@ -66,32 +66,28 @@ def parse_times(raw: Raw, layout: Layout, hints: Hints) -> Times:
             raw.frame[fields["millisecond"]].cast(pl.Float64, strict=False).cast(pl.Int16, strict=False)
         )
         times = replace(times, wall=times.wall // SECOND * SECOND + milliseconds.cast(pl.Int64) * 1000)
-    if hints.date and (times.dated or apart):
-        raise InputError(
-            f"{raw.name} has dates of its own, and {option('--date')} is for files without. Leave it out."
-        )
     if times.dated:
         return times
-    if apart:
-        days = _parse_dates(raw, fields["date"], hints).wall // DAY
-        symbols = raw.frame[fields["symbol"]] if "symbol" in fields else None
-        if futures.is_ctp(layout) or futures.evening_comes_first(symbols, days, times.wall):
-            wall, days = futures.session_times(raw, symbols, days, times.wall)
-            return Times(wall, trading_days=days)
-        return replace(times, wall=days * DAY + times.wall, dated=True)
-    return replace(times, wall=times.wall + _given_date(raw, hints), dated=True)
+    if not fields.keys() >= {"date", "timestamp"}:
+        return replace(times, wall=times.wall + _given_date(raw, options))
+    days = _parse_dates(raw, fields["date"], options).wall // DAY
+    symbols = raw.frame[fields["symbol"]] if "symbol" in fields else None
+    if futures.is_ctp(layout) or futures.evening_comes_first(symbols, days, times.wall):
+        wall, days = futures.session_times(raw, symbols, days, times.wall)
+        return Times(wall, trading_days=days)
+    return replace(times, wall=days * DAY + times.wall, dated=True)
 
 
-def _parse_dates(raw: Raw, name: str, hints: Hints) -> Times:
+def _parse_dates(raw: Raw, name: str, options: ReadOptions) -> Times:
     """Small numbers in a column of dates are no times of day."""
-    times = parse_column(raw, name, hints)
+    times = parse_column(raw, name, options)
     if times.dated or raw.frame[name].cast(pl.String).str.contains(":").any():
         return times
     return Times(pl.repeat(None, len(times.wall), dtype=pl.Int64, eager=True))
 
 
-def _given_date(raw: Raw, hints: Hints) -> int:
-    date = hints.date or raw.date
+def _given_date(raw: Raw, options: ReadOptions) -> int:
+    date = options.day or raw.date
     if date is None:
         raise InputError(
             f"{raw.name} has no dates that tapecast recognises, and none in its name. Pass "
@@ -101,7 +97,7 @@ def _given_date(raw: Raw, hints: Hints) -> int:
     return int(np.datetime64(date, "us").astype(np.int64))
 
 
-def parse_column(raw: Raw, name: str, hints: Hints, *, dated_elsewhere: bool = False) -> Times:
+def parse_column(raw: Raw, name: str, options: ReadOptions, *, dated_elsewhere: bool = False) -> Times:
     values = raw.frame[name]
     if values.dtype == pl.Time:
         return Times(values.to_physical() // 1000, dated=False)
@@ -119,7 +115,7 @@ def parse_column(raw: Raw, name: str, hints: Hints, *, dated_elsewhere: bool = F
     may_be_time_of_day = dated_elsewhere or key(name) in ("time", "seconds")
     may_be_short_date = not dated_elsewhere and not re.search("(?<!date)time|时间|seconds", key(name))
     try:
-        times = _parse_text(text, hints.date_format, may_be_time_of_day, may_be_short_date)
+        times = _parse_text(text, options.date_format, may_be_time_of_day, may_be_short_date)
     except AmbiguousDate as doubt:
         complaint = (
             f"is {doubt.readings}, and no other date settles it. Pass {option('--date-format')} "

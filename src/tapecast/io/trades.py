@@ -6,8 +6,9 @@ import polars as pl
 
 from tapecast.errors import InputError
 from tapecast.io.columns import named_layout
-from tapecast.io.keyed.values import find_column, typed
-from tapecast.io.raw import Hints, Raw
+from tapecast.io.raw import Raw
+from tapecast.io.values import find_column, typed
+from tapecast.read_options import ReadOptions
 
 # Vendors' names for a trade's columns. The earlier wins.
 PRICE = ("price", "px", "trade_price", "trd_price", "last", "last_price", "成交价", "成交价格")
@@ -25,12 +26,12 @@ def column_among(raw: Raw, names: tuple[str, ...]) -> str | None:
     return next(filter(None, (find_column(raw.frame.columns, name) for name in names)), None)
 
 
-def has_one_price(raw: Raw, hints: Hints) -> bool:
+def has_one_price(raw: Raw, options: ReadOptions) -> bool:
     """Whether each row has one price, and is no quote, level update or bar with a range."""
     if not column_among(raw, (*PRICE, "close")) or column_among(raw, ("high", "low")):
         return False
     names = raw.frame.columns
-    chosen = {ours: theirs for ours, theirs in hints.columns.items() if find_column(names, theirs)}
+    chosen = {ours: theirs for ours, theirs in options.chosen_columns.items() if find_column(names, theirs)}
     try:
         layout = named_layout(raw.name, names, chosen)
     except InputError:  # a vendor's reader may make sense of it, or else will say what is wrong

@@ -12,8 +12,7 @@ import polars as pl
 
 from tapecast.errors import InputError, option
 from tapecast.forecaster.model import FittedModel, ModelSpec
-from tapecast.io.keyed.values import EMPTY, FLAGS
-from tapecast.io.raw import Hints
+from tapecast.io.numbers import EMPTY, FLAGS
 from tapecast.io.trades import SIGNS
 from tapecast.live.rows import Rows
 from tapecast.live.state import Step
@@ -24,7 +23,6 @@ from tapecast.market.extras.trades import SIGNED_AMOUNT, with_trades
 from tapecast.market.extras.universe import Universe
 from tapecast.market.formulas.compute import SavedFormulas
 from tapecast.market.market import Array, Market, Zones, last_true
-from tapecast.market.time.timing import Timing
 from tapecast.read_options import ReadOptions
 
 
@@ -40,13 +38,12 @@ class LiveExtras:
         "trades": "_trades",
     }
 
-    def __init__(self, fitted: FittedModel, timing: Timing, options: ReadOptions) -> None:
+    def __init__(self, fitted: FittedModel, options: ReadOptions) -> None:
         formulas = fitted.spec.formulas or SavedFormulas()
         self._trades, made = LiveTrades(fitted.spec.flows), {*formulas.texts, *fitted.spec.flows}
         inputs = {one.name: one.categories for one in fitted.state.encodings if one.name not in made}
         self._labels = inputs | formulas.columns
-        self._timing, self._joins, self._universe_source = timing, Joins(options), options.universe
-        self._hints = Hints(options.columns or {}, date_format=options.date_format)
+        self._options, self._joins = options, Joins(options)
         self._own: dict[str, dict[str, float]] = {name: {} for name in (*self._labels, MEMBERSHIP)}
         self._pending: list[tuple[int, int, int, str, dict[str, float]]] = []  # a heap, by step and time
         self._arrivals = 0
@@ -72,12 +69,11 @@ class LiveExtras:
         """Read the tables for this market's symbols and zones. A stream's new symbols need it again."""
         symbols = tuple(dict.fromkeys([*self._symbols, *market.symbols]))
         self._symbols, self._offsets = {s: place for place, s in enumerate(symbols)}, market.zones.offsets
-        self._timing.moved |= {symbol for symbol in symbols if self._timing.stamps.get(symbol) == "start"}
         market = replace(market, symbols=symbols)
-        columns = self._joins.open(market, self._timing, [*self._labels], only=True)
+        columns = self._joins.open(market, [*self._labels], only=True)
         self._cursors = {name: _Cursor(one, self._labels[name], symbols) for name, one in columns.items()}
-        if self._universe_source is not None:
-            self._universe = Universe(self._universe_source, self._hints, symbols)
+        if self._options.universe is not None:
+            self._universe = Universe(self._options, symbols)
 
     def _resume(self, history: Market) -> None:
         self._trades.resume(history)

@@ -68,7 +68,7 @@ class Stream:
         if unfit := sorted(reading.keys() - ROW_OPTIONS):
             raise InputError(f"{unfit[0]!r} does not apply to live rows. Give it to read, for the history.")
         timing = Timing(options.stamps, options.timezone)
-        extras = LiveExtras(fitted, timing, options)
+        extras = LiveExtras(fitted, options)
         history = None if holds_state(state) else history
         extras.begin(spec, history, expected)
         self._pipeline = LivePipeline(fitted, expected, timing, extras, engine, unadjusted=options.unadjusted)

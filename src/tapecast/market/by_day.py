@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -123,21 +123,22 @@ def _stored(days: _Days, loader: MarketLoader, folder: Path) -> StoredMarket:
     heard = np.zeros(len(symbols), bool)
 
     def markets() -> Iterator[Market]:
-        before = None
+        last = None
         for rows in days.tables(cleaner):
             table = on_one_clock(rows, loader.timing.zones)
             if (market := cleaner.clean(numbered(table, symbols), every_symbol=True)) is not None:
                 heard[market.present.any(0)] = True
-                market = loader.completed(market, table, before)
-                before = last_step(market)
-                yield market
+                last = loader.completed(market, table, last_step(last) if last else None)
+                yield last
         cleaner.finish()
         loader.extras.finish()
+        assert last is not None
+        yield replace(last.steps(0, 0), notes=loader.account())  # which are complete only now
 
-    stored = store(markets(), folder / "all", loader.account)
+    stored = store(markets(), folder / "all")
     if heard.all():
         return stored
     kept = np.array(symbols)[heard].tolist()
-    fewer = store((piece.select(kept) for piece in pieces(stored)), folder / "heard", lambda: stored.notes)
+    fewer = store((piece.select(kept) for piece in pieces(stored)), folder / "heard")
     shutil.rmtree(stored.folder)
     return fewer

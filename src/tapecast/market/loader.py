@@ -1,6 +1,5 @@
 """The stages of one reading: open the tables, make their rows canonical, and clean them into a market."""
 
-import datetime
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
@@ -17,10 +16,10 @@ from tapecast.io.columns import is_index
 from tapecast.io.files import find_files, open_file
 from tapecast.io.formats.containers import NAME, open_frame
 from tapecast.io.keyed import columns_for, name_of, named_sources
-from tapecast.io.keyed.values import find_column, without_patterns
 from tapecast.io.notes import Notes
-from tapecast.io.raw import Hints, Raw
+from tapecast.io.raw import Raw
 from tapecast.io.trades import as_quotes, has_one_price, holds_trades
+from tapecast.io.values import find_column, without_patterns
 from tapecast.io.vendors import crsp, databento, lobster, qlib, yfinance
 from tapecast.market.building.bars import bar_market
 from tapecast.market.building.books import book_market, has_sizes, with_sizes, without_halts
@@ -62,11 +61,11 @@ class MarketLoader:
         chosen = options.columns or {}
         self._shared_columns = columns_for(tables, chosen)
         columns = {ours: theirs for ours, theirs in chosen.items() if ours not in self._shared_columns}
-        self._hints = Hints(columns, options.symbol, parse_date(options.date), options.date_format)
+        self._for_prices = replace(options, columns=columns)
         self._exchange = exchange_named(options.exchange).name if options.exchange else None
         self._kinds: dict[Kind, str] = {}
         self.timing = Timing(options.stamps, options.timezone)
-        self.extras = Extras(options, self._hints.date)
+        self.extras = Extras(options)
         self.notes = Notes()
 
     @property
@@ -96,7 +95,7 @@ class MarketLoader:
         books: set[str] = set()
         for file, whole in self._opened(most_rows, beside):
             for raw in yfinance.unstack(databento.interpret(crsp.interpret(whole))):
-                kind, rows = self._canonical(without_patterns(raw), self._hints)
+                kind, rows = self._canonical(without_patterns(raw), self._for_prices)
                 kinds.setdefault(kind, raw.name)
                 if len(kinds) > 1:
                     raise InputError(
@@ -122,8 +121,8 @@ class MarketLoader:
 
     def _opened(self, most_rows: int | None, beside: list[tuple[int, Raw]]) -> Iterator[tuple[int, Raw]]:
         """Tables with one price a row wait until the rest show their kind. Beside books, they stay behind."""
-        for file, raw in _open(self._sources, self._hints, self.notes, most_rows):
-            if "bars" not in self._kinds and has_one_price(raw, self._hints):
+        for file, raw in _open(self._sources, self._for_prices, self.notes, most_rows):
+            if "bars" not in self._kinds and has_one_price(raw, self._for_prices):
                 beside.append((file, raw))
             else:
                 yield file, raw
@@ -131,8 +130,8 @@ class MarketLoader:
             yield beside.pop(0)
 
     def _plain_prices(self, raw: Raw, books: set[str], *, sized: bool) -> pl.DataFrame:
-        hints = replace(self._hints, columns={}, symbol=None)
-        rows = self._canonical(as_quotes(without_patterns(raw), 1.0 if sized else None), hints)[1]
+        options = replace(self._for_prices, columns={}, symbol=None)
+        rows = self._canonical(as_quotes(without_patterns(raw), 1.0 if sized else None), options)[1]
         symbols = rows["symbol"].unique().sort().to_list()
         if books.intersection(symbols) or (rows["timestamp"].dt.truncate("1d") == rows["timestamp"]).all():
             raise InputError(
@@ -143,7 +142,7 @@ class MarketLoader:
         self.notes.tell(f"Plain prices, which models read and do not forecast: {listed(symbols)}.")
         return with_sizes(rows)
 
-    def _canonical(self, raw: Raw, hints: Hints) -> tuple[Kind, pl.DataFrame]:
+    def _canonical(self, raw: Raw, options: ReadOptions) -> tuple[Kind, pl.DataFrame]:
         prices, taken = self.extras.split(raw)
         stamps = [name for name in (STAMP_ZONE, STAMP_MOVED) if name in raw.frame]
         prices = replace(prices, frame=prices.frame.drop(stamps))
@@ -152,8 +151,8 @@ class MarketLoader:
             for ours, theirs in self._shared_columns.items()
             if ours in ("symbol", "date", "timestamp") and find_column(prices.frame.columns, theirs)
         }
-        hints = replace(hints, columns={**hints.columns, **keys})
-        layout, rows = canonical_rows(prices, hints, self.notes)
+        options = replace(options, columns={**options.chosen_columns, **keys})
+        layout, rows = canonical_rows(prices, options, self.notes)
         for name in stamps:
             texts = raw.frame[name].cast(pl.String).replace("", None)
             rows = rows.with_columns(texts[rows["row"] - raw.first_row])
@@ -189,8 +188,12 @@ class MarketLoader:
     ) -> Market:
         """A market cleaned from these rows, with all that is not prices."""
         market = with_trading_days(without_halts(market, rows), named="trading_day" in rows, before=before)
-        market = replace(market, zones=self.timing.zones, notes={"exchange": self._exchange})
-        self.extras.prepare(market, self.timing, self.notes)
+        market = replace(
+            market,
+            zones=self.timing.zones,
+            notes={"exchange": self._exchange, "stamped_at_start": self.timing.moved},
+        )
+        self.extras.prepare(market, self.notes)
         return self.extras.attach(market, rows, change)
 
     def account(self) -> dict[str, Any]:
@@ -214,21 +217,14 @@ def numbered(table: pl.DataFrame, symbols: list[str]) -> pl.DataFrame:
     return table.drop(r"^\+.*$").with_columns(table["symbol"].cast(pl.Enum(symbols)).to_physical())
 
 
-def parse_date(date: str | datetime.date | None) -> datetime.date | None:
-    try:
-        return datetime.date.fromisoformat(date) if isinstance(date, str) else date
-    except ValueError:
-        raise InputError(f"{option('--date')} {date} is not a date. Write it as YYYY-MM-DD.") from None
-
-
 def _open(
-    sources: Sequence[Any], hints: Hints, notes: Notes, most_rows: int | None
+    sources: Sequence[Any], options: ReadOptions, notes: Notes, most_rows: int | None
 ) -> Iterator[tuple[int, Raw]]:
     paths = find_files(os.fspath(source) for source in sources if isinstance(source, str | os.PathLike))
     for path in progress.track(paths, "Reading files"):
         file = len(notes.files)
         notes.files.extend(map(str, lobster.pair_of(path) or [path]))
-        for raw in open_file(path, hints, most_rows):
+        for raw in open_file(path, options, most_rows):
             yield file, raw
     for source in sources:
         if not isinstance(source, str | os.PathLike):

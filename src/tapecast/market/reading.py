@@ -8,7 +8,6 @@ import polars as pl
 from tapecast.errors import InputError
 from tapecast.io.notes import Notes
 from tapecast.market.extras.attach import Extras
-from tapecast.market.extras.known import timing_of
 from tapecast.market.loader import MarketLoader
 from tapecast.market.market import Market
 from tapecast.market.store import Source, StoredMarket
@@ -57,8 +56,8 @@ def _for_prices(options: dict[str, Any]) -> list[str]:
 def joined(market: Market, **reading: Any) -> Market:
     """A market that was read already, with the joined tables and the universe of `read`'s options added."""
     options = ReadOptions.of(**reading)
-    extras, timing, notes = Extras(options), timing_of(market, options.timezone), Notes()
-    extras.prepare(market, timing, notes)
+    extras, notes = Extras(options), Notes()
+    extras.prepare(market, notes)
     market = extras.attach(market, pl.DataFrame())
     extras.finish()
     added = {

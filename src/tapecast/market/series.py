@@ -9,31 +9,31 @@ from tapecast.errors import InputError
 from tapecast.io.columns import is_headerless, is_index, named_layout
 from tapecast.io.files import find_files, open_tables
 from tapecast.io.keyed import read_keyed
-from tapecast.io.raw import Hints
 from tapecast.market.by_symbol import Spellings
 from tapecast.market.time.zones import offset_samples, on_one_clock, zones_of
+from tapecast.read_options import ReadOptions
 
 _MOST_COUNTED = 10_000_000  # numbers below this count rows; 20240315 is a date
 
 
-def read_series(sources: Sequence[str], hints: Hints) -> pl.DataFrame | None:
+def read_series(sources: Sequence[str], options: ReadOptions) -> pl.DataFrame | None:
     """`timestamp` (or `step`), `symbol` and `price`, oldest first; None if the data is no such series."""
-    tables = [raw for file in find_files(sources)[:2] for raw in open_tables(file, hints)]
+    tables = [raw for file in find_files(sources)[:2] for raw in open_tables(file, options)]
     if len(tables) != 1:
         return None
     raw = tables[0]
-    layout = named_layout(raw.name, raw.frame.columns, hints.columns)
+    layout = named_layout(raw.name, raw.frame.columns, options.chosen_columns)
     if layout.kind == "book" or "high" in layout.fields:
         return None
     # A first column that only counts the rows is left out, unless it shows them out of order.
     first = raw.frame.to_series()
-    is_clock = first.name in map(layout.fields.get, ("timestamp", "date")) and not hints.date
+    is_clock = first.name in map(layout.fields.get, ("timestamp", "date")) and not options.day
     steps = first.cast(pl.String).cast(pl.Float64, strict=False)
     counts = (is_clock or is_index(first.name)) and (steps < _MOST_COUNTED).fill_null(False).all()
     if counts and not steps.is_sorted():
         raise InputError(f"{raw.name}: its first column does not run in order. Sort the rows, or remove it.")
     table = read_keyed(
-        "", replace(raw, frame=raw.frame[:, int(counts) :]), hints, Spellings(()), all_symbols=True
+        "", replace(raw, frame=raw.frame[:, int(counts) :]), options, Spellings(()), all_symbols=True
     )
     if table.dates and len(
         undated := table.rows.filter(
@@ -54,7 +54,7 @@ def read_series(sources: Sequence[str], hints: Hints) -> pl.DataFrame | None:
     if raw.frame.columns == ["1"]:
         _check_first_is_a_price(raw.name, rows[price].drop_nulls())
     clock = pl.col("timestamp") if "timestamp" in rows else pl.int_range(pl.len()).alias("step")
-    symbol = pl.col("symbol") if "symbol" in rows else pl.lit(hints.symbol or raw.symbol).alias("symbol")
+    symbol = pl.col("symbol") if "symbol" in rows else pl.lit(options.symbol or raw.symbol).alias("symbol")
     series = rows.select(clock, symbol, pl.col(price).fill_nan(None).alias("price")).drop_nulls()
     # Ticks may share a time. So may stocks, if a column that is not read tells them apart.
     times = series.to_series()

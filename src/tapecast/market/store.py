@@ -1,11 +1,8 @@
 """A market on disk. Only the steps asked for are mapped, and other processes can map them too."""
 
-import json
-import math
 import mmap
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -14,70 +11,43 @@ from typing import Any
 import numpy as np
 
 from tapecast.digests import digest
-from tapecast.market.market import Array, Clock, Kind, Market, Zones
+from tapecast.market.market import Array, Market
 
-_HEADER = "market.json"
 _PIECE_ROWS = 100_000
-_FRAME = ("times", "days", "starts", "present", "suspect", "carried")
+_ARRAYS = ("times", "days", "starts", "present", "suspect", "carried", "members")
 
 
 class StoredMarket:
     """A folder with one flat file per array of a `Market`, step after step."""
 
-    def __init__(self, folder: Path) -> None:
-        header = json.loads((folder / _HEADER).read_bytes())
-        self.folder = folder.resolve()
-        self.kind: Kind = header["kind"]
-        self.clock = Clock(**header["clock"])
-        self.symbols: tuple[str, ...] = tuple(header["symbols"])
-        self.notes: dict[str, Any] = header["notes"]
-        self.categories = {name: tuple(labels) for name, labels in header["categories"].items()}
-        self.features: tuple[str, ...] = tuple(header["features"])
-        self.zones = Zones(tuple(map(tuple, header["offsets"])), header["fixed_offset"])
-        self._extras: list[str] = header["extras"]
-        self._length: int = header["steps"]
-        self._layouts: dict[str, tuple[str, list[int]]] = header["layouts"]
+    def __init__(self, folder: Path, length: int, empty: Market) -> None:
+        """`empty` is the market without its steps."""
+        self.folder, self._length, self._empty = folder.resolve(), length, empty
+        self.kind, self.clock, self.symbols, self.notes = empty.kind, empty.clock, empty.symbols, empty.notes
+        self.categories, self.features, self.zones = empty.categories, empty.features, empty.zones
 
     def __len__(self) -> int:
         return self._length
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoredMarket, (self.folder,)
+        return StoredMarket, (self.folder, self._length, self._empty)
 
     @cached_property
     def days(self) -> Array:
-        return self._mapped("days", 0, len(self)).copy()  # a mapped file could not be deleted on Windows
+        return self._mapped("days", self._empty.days).copy()  # a mapped file could not be deleted on Windows
 
     @cached_property
     def starts(self) -> Array:
-        return self._mapped("starts", 0, len(self)).copy()
+        return self._mapped("starts", self._empty.starts).copy()
 
     def steps(self, first: int, stop: int) -> Market:
         """As `Market.steps`. The memory is given back when the result is dropped."""
-        arrays = {name: self._mapped(name, first, min(stop, len(self))) for name in self._layouts}
-        frame = {name: arrays.pop(name) for name in _FRAME}
-        market = Market(
-            self.kind,
-            self.clock,
-            self.symbols,
-            extras={name: arrays.pop(f"extra_{place}") for place, name in enumerate(self._extras)},
-            categories=self.categories,
-            features=self.features,
-            members=arrays.pop("members", None),
-            zones=self.zones,
-            fields=arrays,
-            notes=self.notes,
-            **frame,
-        )
-        return market.steps(0, len(market))
+        return _with_each_array(self._empty, self._mapped).steps(first, stop)
 
-    def _mapped(self, name: str, first: int, stop: int) -> Array:
-        dtype, shape = self._layouts[name]
-        size = math.prod(shape)
+    def _mapped(self, name: str, empty: Array) -> Array:
         with (self.folder / name).open("rb") as file:
             pages = _Pages(file.fileno(), 0, access=mmap.ACCESS_READ)
-        values = np.frombuffer(pages, dtype, (stop - first) * size, first * size * np.dtype(dtype).itemsize)
-        return values.reshape(stop - first, *shape)
+        return np.frombuffer(pages, empty.dtype).reshape(len(self), *empty.shape[1:])
 
 
 class _Pages(mmap.mmap):
@@ -87,34 +57,19 @@ class _Pages(mmap.mmap):
 Source = Market | StoredMarket
 
 
-def store(pieces: Iterable[Market], folder: Path, notes: Callable[[], dict[str, Any]] = dict) -> StoredMarket:
-    """Write consecutive pieces, of the same symbols and depth, as one market. `notes` is called last."""
-    folder.mkdir(parents=True, exist_ok=True)
-    steps = 0
-    with ExitStack() as stack:
-        files = {}
-        for piece in pieces:
-            arrays = _arrays(piece)
-            for name, array in arrays.items():
-                if name not in files:
-                    files[name] = stack.enter_context((folder / name).open("wb"))
-                files[name].write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-            steps += len(piece)
-    header = {
-        "kind": piece.kind,
-        "clock": asdict(piece.clock),
-        "symbols": piece.symbols,
-        "extras": list(piece.extras),
-        "categories": dict(piece.categories),
-        "features": piece.features,
-        "offsets": piece.zones.offsets,
-        "fixed_offset": piece.zones.fixed,
-        "notes": notes(),
-        "steps": steps,
-        "layouts": {name: (array.dtype.str, array.shape[1:]) for name, array in arrays.items()},
-    }
-    (folder / _HEADER).write_text(json.dumps(header), encoding="utf-8")
-    return StoredMarket(folder)
+def store(pieces: Iterable[Market], folder: Path) -> StoredMarket:
+    """Write consecutive pieces, of the same symbols and depth, as one market with the last one's notes."""
+
+    def append(name: str, array: Array) -> Array:
+        with (folder / name).open("ab") as file:
+            file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        return array[:0].copy()
+
+    folder.mkdir(parents=True)
+    length = 0
+    for piece in pieces:
+        length, empty = length + len(piece), _with_each_array(piece, append)
+    return StoredMarket(folder, length, empty)
 
 
 def release(market: Market) -> None:
@@ -146,14 +101,14 @@ def fingerprint(market: Source) -> str:
     return digest([market.kind, market.clock, market.symbols, market.days, market.starts, *contents])
 
 
-def _arrays(market: Market) -> dict[str, Array]:
-    arrays = {name: getattr(market, name) for name in _FRAME} | dict(market.fields)
-    if market.carried is None:
-        arrays["carried"] = np.zeros_like(market.present)
-    if market.members is not None:
-        arrays["members"] = market.members
-    # By position, since a user's name for a column may be no name for a file.
-    return arrays | {f"extra_{place}": values for place, values in enumerate(market.extras.values())}
+def _with_each_array(market: Market, change: Callable[[str, Array], Array]) -> Market:
+    """`change` takes an array's file name too. An extra goes by position, since its name may be no file's."""
+    arrays: dict[str, Any] = {
+        name: change(name, values) for name in _ARRAYS if (values := getattr(market, name)) is not None
+    }
+    fields = {name: change(name, values) for name, values in market.fields.items()}
+    extras = {name: change(f"extra_{at}", market.extras[name]) for at, name in enumerate(market.extras)}
+    return replace(market, fields=fields, extras=extras, **arrays)
 
 
 def part_bounds(market: Source, first: int, stop: int) -> list[tuple[int, int]]:

@@ -11,9 +11,9 @@ import polars as pl
 from tapecast.errors import InputError, option
 from tapecast.io.columns import key
 from tapecast.io.keyed import Keyed, name_of, read_keyed, tables_in
-from tapecast.io.raw import Hints
 from tapecast.market.by_symbol import Spellings
 from tapecast.market.market import Array
+from tapecast.read_options import ReadOptions
 
 _SHARES = ("shares", "quantity", "qty", "position", "netposition", "持仓数量", "证券数量", "股票余额", "数量")
 _SIDE = (
@@ -59,12 +59,12 @@ def _read(source: Any, symbols: tuple[str, ...], columns: Mapping[str, str] | No
     ]
     if not raws:
         return []
-    name, hints = name_of(source) or "holdings", Hints(columns or {})
+    name, options = name_of(source) or "holdings", ReadOptions(columns)
     wanted = {*_SHARES, *_SIDE, "type", "positiontype"}
     table = read_keyed(
-        name, raws, hints, Spellings(symbols), wanted=lambda n: key(n) in wanted, all_symbols=True
+        name, raws, options, Spellings(symbols), wanted=lambda n: key(n) in wanted, all_symbols=True
     )
-    table = _latest(replace(table, name=raws[0].name))
+    table = _latest(table)
     shares = next(
         (one for one in map(table.column, _SHARES) if one is not None and one.dtype.is_float()), None
     )

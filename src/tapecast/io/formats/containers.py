@@ -17,7 +17,8 @@ from tapecast.io.formats.compression import Contents
 from tapecast.io.formats.text import read_text
 from tapecast.io.limits import MAX_VALUES
 from tapecast.io.names import year_in
-from tapecast.io.raw import Hints, Raw
+from tapecast.io.raw import Raw
+from tapecast.read_options import ReadOptions
 
 NAME = "the frame"
 
@@ -30,25 +31,25 @@ def damage_explained(name: str, kind: str) -> Iterator[None]:
         raise InputError(f"{name} is damaged {kind} ({str(error).splitlines()[0]}). Save it again.") from None
 
 
-def read_parquet(name: str, data: Contents, hints: Hints, most_rows: int | None) -> Iterator[Raw]:
+def read_parquet(name: str, data: Contents, options: ReadOptions, most_rows: int | None) -> Iterator[Raw]:
     source = data if isinstance(data, bytes) else name
     with damage_explained(name, "Parquet"):
         scan = pl.scan_parquet(source, glob=False, hive_partitioning=False)
         rows = scan.select(pl.len()).collect().item()
-        if most_rows and rows > most_rows and _rows_stand_alone(name, scan, hints):
+        if most_rows and rows > most_rows and _rows_stand_alone(name, scan, options):
             for first in range(0, rows, most_rows):
                 yield Raw(name, scan.slice(first, most_rows).collect(), first + 1)
         else:
             yield _whole(name, scan, rows)
 
 
-def _rows_stand_alone(name: str, scan: pl.LazyFrame, hints: Hints) -> bool:
+def _rows_stand_alone(name: str, scan: pl.LazyFrame, options: ReadOptions) -> bool:
     """Whether this is a typed table of books, oldest first, so that nothing is inferred from all its rows."""
     schema = scan.collect_schema()
     if "rtype" in schema or not any(isinstance(kind, pl.Datetime) for kind in schema.values()):
         return False
     try:
-        layout = named_layout(name, schema.names(), hints.columns)
+        layout = named_layout(name, schema.names(), options.chosen_columns)
     except InputError:
         return False
     fields = layout.fields
@@ -82,7 +83,7 @@ def _whole(name: str, scan: pl.LazyFrame, rows: int) -> Raw:
     return Raw(name, scan.collect())
 
 
-def read_workbook(name: str, data: bytes, hints: Hints) -> list[Raw]:
+def read_workbook(name: str, data: bytes, options: ReadOptions) -> list[Raw]:
     """Sheets go the way of text, to share its handling of titles. Those of notes are passed over."""
     import fastexcel
 
@@ -102,7 +103,7 @@ def read_workbook(name: str, data: bytes, hints: Hints) -> list[Raw]:
     for sheet, cells in sheets.items():
         text = io.BytesIO()
         cells.write_csv(text, include_header=False)
-        raw = read_text(f"{name}, sheet {sheet!r}", text.getvalue(), hints)
+        raw = read_text(f"{name}, sheet {sheet!r}", text.getvalue(), options)
         is_symbol = len(sheets) > 1 and not sheet.startswith(("19", "20", "Sheet"))
         tables.append(replace(raw, symbol=sheet if is_symbol else None, separator=None))
     return tables

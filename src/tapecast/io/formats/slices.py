@@ -14,26 +14,27 @@ from tapecast.errors import InputError
 from tapecast.io.columns import named_layout
 from tapecast.io.formats.containers import damage_explained
 from tapecast.io.formats.text import read_text
-from tapecast.io.raw import Hints, Raw
+from tapecast.io.raw import Raw
+from tapecast.read_options import ReadOptions
 
 SLICE_BYTES, SLICE_ROWS = 16_000_000, 500_000
 
 _LONGEST_HEADER = 1000
 
 
-def update_slices(path: Path, hints: Hints) -> Iterator[Raw] | None:
+def update_slices(path: Path, options: ReadOptions) -> Iterator[Raw] | None:
     """None unless the file holds updates, as Parquet or as plain or gzipped text under a header."""
     try:
         with _open(path) as file:
             header = file.readline(_LONGEST_HEADER)
         parquet = header.startswith(b"PAR1")
         names = list(pl.read_parquet_schema(path)) if parquet else re.split("[,;\t|]", header.decode())
-        fields = named_layout(str(path), names, hints.columns).fields
+        fields = named_layout(str(path), names, options.chosen_columns).fields
     except (OSError, EOFError, ValueError, zlib.error, pl.exceptions.PolarsError):
         return None  # The ordinary reader knows more kinds of file, and explains a damaged one.
     if "side" not in fields or b"\r" in header.rstrip():
         return None
-    return _parquet_slices(path) if parquet else _text_slices(path, hints)
+    return _parquet_slices(path) if parquet else _text_slices(path, options)
 
 
 def _open(path: Path) -> io.BufferedIOBase:
@@ -47,7 +48,7 @@ def _parquet_slices(path: Path) -> Iterator[Raw]:
             yield Raw(str(path), scan.slice(first, SLICE_ROWS).collect(), first + 1)
 
 
-def _text_slices(path: Path, hints: Hints) -> Iterator[Raw]:
+def _text_slices(path: Path, options: ReadOptions) -> Iterator[Raw]:
     with damage_explained(str(path), "text"), _open(path) as file:
         header, lines_before = file.readline(), 0
         while True:
@@ -55,7 +56,7 @@ def _text_slices(path: Path, hints: Hints) -> Iterator[Raw]:
             if lines_before and not lines.strip():
                 return
             try:
-                raw = read_text(str(path), header + lines, hints)
+                raw = read_text(str(path), header + lines, options)
             except InputError as error:
                 raise _renumbered(error, lines_before) from None
             yield replace(raw, first_row=raw.first_row + lines_before)

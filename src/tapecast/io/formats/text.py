@@ -13,8 +13,9 @@ from tapecast.errors import InputError
 from tapecast.io.columns import check_width, has_close, is_headerless, is_known, key, named_layout
 from tapecast.io.formats.compression import Contents
 from tapecast.io.numbers import is_missing
-from tapecast.io.raw import Hints, Raw
+from tapecast.io.raw import Raw
 from tapecast.io.vendors import yfinance
+from tapecast.read_options import ReadOptions
 
 _ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp932", "cp1252"]
 _SEPARATORS = ",\t;| "
@@ -23,14 +24,14 @@ _TONGDAXIN = ["date", "time", "open", "high", "low", "close", "volume", "amount"
 _PLAIN_NUMBERS = re.compile(r"(?:(?:-?\d++(?:\.\d++)?(?:[eE][+-]?\d+)?)?,)*+")  # each before a comma
 
 
-def read_text(name: str, contents: Contents, hints: Hints) -> Raw:
+def read_text(name: str, contents: Contents, options: ReadOptions) -> Raw:
     """Mapped contents must be those of the file `name`."""
     data = as_utf8(name, contents)
     head = [line.decode(errors="replace") for line in data[:_HEAD_BYTES].splitlines()[:_HEAD_LINES]]
     head[0] = head[0].removeprefix("\ufeff")
-    separator, names, skip = _header_by_names(head, hints) or _header_by_shape(head, hints)
+    separator, names, skip = _header_by_names(head, options) or _header_by_shape(head, options)
     is_tongdaxin = "通达信".encode() in data[-100:]
-    if is_tongdaxin and is_headerless(names) and len(names) in (7, 8) and not hints.columns:
+    if is_tongdaxin and is_headerless(names) and len(names) in (7, 8) and not options.chosen_columns:
         names = [column for column in _TONGDAXIN if len(names) == 8 or column != "time"]
     if separator == " ":
         data = re.sub(rb"(?m)^ +| +(?=\r?$)|(?<= ) +", b"", data)
@@ -44,7 +45,7 @@ def read_text(name: str, contents: Contents, hints: Hints) -> Raw:
     names = [re.sub(r"^'(?=[=+\-@'\s])", "", name) for name in names]  # which kept a formula from running
     names = _distinct([*names, *[""] * spare])
     schema: dict[str, type[pl.DataType]] = dict.fromkeys(names, pl.String)
-    wanted = _number_types(name, names, rows, hints, separator)
+    wanted = _number_types(name, names, rows, options, separator)
 
     # Plain numbers load fastest as numbers. Any other spelling, or a mistake, needs the cells as text.
     for types in (schema | wanted, schema):
@@ -88,9 +89,9 @@ def _split(line: str, separator: str) -> list[str]:
         return []
 
 
-def _header_by_names(head: list[str], hints: Hints) -> tuple[str, list[str], int] | None:
+def _header_by_names(head: list[str], options: ReadOptions) -> tuple[str, list[str], int] | None:
     """The separator, the column names and the lines above the data, from the row with most known names."""
-    chosen = {key(theirs) for theirs in hints.columns.values() if not theirs.isdigit()}
+    chosen = {key(theirs) for theirs in options.chosen_columns.values() if not theirs.isdigit()}
     best, most = None, 1
     for separators in (_SEPARATORS[:-1], " "):
         for line, text in enumerate(head):
@@ -110,7 +111,7 @@ def _header_by_names(head: list[str], hints: Hints) -> tuple[str, list[str], int
     return None
 
 
-def _header_by_shape(head: list[str], hints: Hints) -> tuple[str, list[str], int]:
+def _header_by_shape(head: list[str], options: ReadOptions) -> tuple[str, list[str], int]:
     """The header is the fullest row above the first that has digits where the rest do. It may be absent."""
     usual = _usual(head)
     # A comma beside another separator is a decimal one, and a space beside any is part of a date.
@@ -127,7 +128,9 @@ def _header_by_shape(head: list[str], hints: Hints) -> tuple[str, list[str], int
     first = next((line for line, row in enumerate(rows) if is_data(row)), len(rows))
     above = [line for line in range(first) if any(rows[line][max(places, default=0) :])]
     named = [line for line in above if any(map(is_known, rows[line]))]
-    by_position = any(theirs.isdigit() and int(theirs) <= len(model) for theirs in hints.columns.values())
+    by_position = any(
+        theirs.isdigit() and int(theirs) <= len(model) for theirs in options.chosen_columns.values()
+    )
     if by_position or not above or not (places or named or len(model) > 1):
         return separator, [str(place + 1) for place in range(len(model))], first if places else 0
     line = max(named or above, key=lambda line: (len(set(rows[line])), line if places else -line))
@@ -153,13 +156,13 @@ def _shape(cell: str) -> tuple[bool, bool]:
 
 
 def _number_types(
-    source: str, names: list[str], rows: list[list[str]], hints: Hints, separator: str
+    source: str, names: list[str], rows: list[list[str]], options: ReadOptions, separator: str
 ) -> dict[str, type[pl.DataType]]:
     """The columns that are named as numbers or, where no prices are, those that begin with plain decimals."""
     if any(re.search(r"\d,\d", cell) for row in rows if "," in "".join(row) for cell in row):
         return {}  # beside 0,5, even 1.234 is no plain number
     try:
-        layout = named_layout(source, names, hints.columns)
+        layout = named_layout(source, names, options.chosen_columns)
     except InputError:  # which matters only if the table is read for its prices
         return {}
     if layout.kind == "book" or has_close(names) or separator == ";":  # where 1.000 may be a thousand

@@ -5,8 +5,9 @@ import re
 import polars as pl
 
 from tapecast.io.columns import Layout, key
-from tapecast.io.raw import Hints, Raw
+from tapecast.io.raw import Raw
 from tapecast.io.times import DAY, Times, parse_column
+from tapecast.read_options import ReadOptions
 
 # The name of a time that opens its bar: Binance, CoinAPI, Polygon and Alpaca, CryptoDataDownload, Databento,
 # Dukascopy and Upbit.
@@ -18,14 +19,14 @@ _YAHOO = {"Adj Close", "Stock Splits"}
 _YFINANCE = {"Datetime", "Open", "High", "Low", "Close", "Volume"}
 
 
-def time_columns(raw: Raw, layout: Layout, times: Times, hints: Hints) -> dict[str, pl.Series]:
+def time_columns(raw: Raw, layout: Layout, times: Times, options: ReadOptions) -> dict[str, pl.Series]:
     """`timestamp` as written, and perhaps `utc_offset`, `at_start` and `trading_day`."""
     table = {"timestamp": times.wall.cast(pl.Datetime("us"))}
     if times.offset is not None:
         table["utc_offset"] = times.offset
     days = times.trading_days
     if days is None and "trading_day" in layout.fields:
-        days = parse_column(raw, layout.fields["trading_day"], hints).wall // DAY
+        days = parse_column(raw, layout.fields["trading_day"], options).wall // DAY
     if days is not None:
         table["trading_day"] = days.cast(pl.Int32).cast(pl.Date)
     if layout.kind == "bars" and _stamped_at_start(raw, layout, times):

@@ -1,6 +1,5 @@
 """The user's own columns, tables, trades, formulas and universe, put on a market."""
 
-import datetime
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -10,10 +9,10 @@ import polars as pl
 
 from tapecast.errors import InputError, option
 from tapecast.io.keyed import named_sources
-from tapecast.io.keyed.values import find_column, typed
 from tapecast.io.limits import check_size
 from tapecast.io.notes import Notes
-from tapecast.io.raw import Hints, Raw
+from tapecast.io.raw import Raw
+from tapecast.io.values import find_column, typed
 from tapecast.market.extras.joins import (
     MODELLED_CATEGORIES,
     JoinedColumn,
@@ -29,7 +28,6 @@ from tapecast.market.formulas.parser import Program
 from tapecast.market.formulas.sources import named_formulas
 from tapecast.market.market import Array, Market
 from tapecast.market.time.as_of import latest_rows
-from tapecast.market.time.timing import Timing
 from tapecast.names import name_list
 from tapecast.read_options import ReadOptions
 
@@ -43,7 +41,7 @@ Change = Callable[[pl.DataFrame], pl.DataFrame]
 class Extras:
     """Each table goes through `split` and `with_columns`, and each market through `prepare` and `attach`."""
 
-    def __init__(self, options: ReadOptions, date: datetime.date | None = None) -> None:
+    def __init__(self, options: ReadOptions) -> None:
         self.trade_sources = [source for _, source in named_sources(options.trades, "trades")]
         self._flows, self._trades = name_list(options.flows), pl.DataFrame()
         self._features = None if options.features is None else name_list(options.features)
@@ -55,10 +53,10 @@ class Extras:
             [*(self._features or []), *name_list(options.carry), *self._flows, *self._in_formulas]
         )
         self._wanted = [name for name in wanted if name not in self._formulas.texts or name.startswith("_")]
-        self._hints = Hints(options.columns or {}, date=date, date_format=options.date_format)
+        self._options = options
         if reserved := next(filter(is_reserved, self._wanted), None):
             raise InputError(f"{reserved!r} is a column that tapecast reads itself. Name only further ones.")
-        self._joins, self._universe_source = Joins(options), options.universe
+        self._joins = Joins(options)
         self._own: dict[str, set[str]] = {}  # the data's own columns, each with its labels if it is text
         self._kinds: dict[str, pl.DataType] = {}
         self._joined: dict[str, JoinedColumn] | None = None
@@ -90,11 +88,11 @@ class Extras:
                 rows = rows.with_columns(values.gather(places).alias(f"+{ours}"))
         return rows
 
-    def prepare(self, market: Market, timing: Timing, notes: Notes) -> None:
+    def prepare(self, market: Market, notes: Notes) -> None:
         """Read the joined tables and the universe, once the market's symbols and clock are known."""
         if self._joined is not None:
             return
-        self._joined = self._joins.open(market, timing, self._wanted, only=self._features is not None)
+        self._joined = self._joins.open(market, self._wanted, only=self._features is not None)
         self.unused |= dict.fromkeys(self._joins.unused)
         notes.adjustments += self._joins.told
         notes.joined |= self._joins.rules
@@ -102,7 +100,7 @@ class Extras:
             raise InputError(f"Both the data and {self._joined[twice].table} have {twice!r}. Rename one.")
         if self._formulas.texts and market.kind == "book":
             raise InputError(f"Formulas are for bars. Add inputs to order books with {option('--join')}.")
-        self._prepare_trades(market, timing, notes)
+        self._prepare_trades(market, notes)
         names = {*market.extras, *self._own, *self._joined, *self._flows} - {MEMBERSHIP}
         if missing := [name for name in self._wanted if name not in names]:
             others = f" Their further columns are {', '.join(list(self.unused)[:24])}." * bool(self.unused)
@@ -122,18 +120,18 @@ class Extras:
                     f"{name!r} has {counts[name]} categories. A model tells apart the {MODELLED_CATEGORIES} "
                     "commonest, and takes the rest as one."
                 )
-        if self._universe_source is not None:
-            self._universe = Universe(self._universe_source, self._hints, market.symbols)
+        if self._options.universe is not None:
+            self._universe = Universe(self._options, market.symbols)
             members = self._universe.spells["symbol"].n_unique()
             notes.tell(f"The universe holds {members:,} of the {len(market.symbols):,} symbols at some time.")
             if self._universe.unpriced:
                 notes.tell(f"{self._universe.unpriced:,} symbols of the universe are not in the data.")
 
-    def _prepare_trades(self, market: Market, timing: Timing, notes: Notes) -> None:
+    def _prepare_trades(self, market: Market, notes: Notes) -> None:
         if market.kind == "bars" and (self.trade_sources or self._flows):
             raise InputError(f"{option('--trades')} and {option('--flows')} are for order books, not bars.")
         if self.trade_sources:
-            self._trades = read_trades(self.trade_sources, self._flows, self._hints, market, timing, notes)
+            self._trades = read_trades(self.trade_sources, self._flows, self._options, market, notes)
         if f"+{SIGNED_AMOUNT}" in self._trades and SIGNED_AMOUNT not in self._flows:
             self._flows.append(SIGNED_AMOUNT)
         for name in self._flows:

@@ -13,8 +13,7 @@ from typing_extensions import TypedDict
 from tapecast.errors import InputError, option
 from tapecast.io.columns import key
 from tapecast.io.keyed import Keyed, named_sources, read_keyed
-from tapecast.io.keyed.values import find_column
-from tapecast.io.raw import Hints
+from tapecast.io.values import find_column
 from tapecast.market.by_symbol import Spellings
 from tapecast.market.extras.known import (
     FOREVER_MS,
@@ -28,7 +27,6 @@ from tapecast.market.extras.known import (
 from tapecast.market.market import BAR_FIELDS, BOOK_FIELDS, DAY_MS, Array, Market
 from tapecast.market.time.as_of import latest_rows
 from tapecast.market.time.durations import format_duration
-from tapecast.market.time.timing import Timing
 from tapecast.names import listed
 from tapecast.read_options import ReadOptions
 
@@ -94,7 +92,7 @@ class Joins:
 
     def __init__(self, options: ReadOptions) -> None:
         self.sources = named_sources(options.join, "joined")
-        self._hints = Hints(options.columns or {}, date_format=options.date_format)
+        self._options = options
         self._lags, self._expiries = durations("--lag", options.lag), durations("--expire", options.expire)
         self._others = [name for name, _ in named_sources(options.other_tables, "outside")]
         if not self.sources and (self._expiries or (self._lags and not self._others)):
@@ -107,9 +105,7 @@ class Joins:
         self.unused: list[str] = []
         self.told: list[str] = []
 
-    def open(
-        self, market: Market, timing: Timing, wanted: list[str], *, only: bool
-    ) -> dict[str, JoinedColumn]:
+    def open(self, market: Market, wanted: list[str], *, only: bool) -> dict[str, JoinedColumn]:
         """The columns for the market's symbols, or `only` the wanted ones, under those names."""
         tables = [
             (name, self._read(name, one, market, wanted if only else None)) for name, one in self.sources
@@ -124,7 +120,7 @@ class Joins:
                 continue
             lag_ms, published = self._lag_ms(name, table, any_by_period), table.meaning == "published"
             usable, left_out = _usable(table)
-            rows = known_rows(usable, market, timing, lag_ms)
+            rows = known_rows(usable, market, self._options, lag_ms)
             self.told.append(_described(usable, lag_ms) + left_out)
             for theirs in usable.columns:
                 if (ours := find_column(wanted, theirs) or theirs) in columns:
@@ -142,7 +138,7 @@ class Joins:
         def is_wanted(column: str) -> bool:
             return wanted is None or f"+{column}" == _REVISION or bool(find_column(wanted, ours(column)))
 
-        table = read_keyed(name, source, self._hints, Spellings(market.symbols), wanted=is_wanted)
+        table = read_keyed(name, source, self._options, Spellings(market.symbols), wanted=is_wanted)
         if not (table.dates or "symbol" in table.rows) or not (table.columns or table.unused):
             raise InputError(
                 f"{table.name} needs a header with date or symbol, or both, and a column of values. Name a "

@@ -17,7 +17,7 @@ from tapecast.market.time.calendars import USUAL_CLOSE, closings
 from tapecast.market.time.durations import format_duration, parse_duration
 from tapecast.market.time.timing import Timing
 from tapecast.market.time.zones import localized, on_one_clock, shown_in
-from tapecast.read_options import Durations, PerSymbol
+from tapecast.read_options import Durations, ReadOptions
 
 FOREVER_MS = 10**14
 _TIME = pl.col("timestamp")
@@ -49,7 +49,7 @@ def by_period(table: Keyed) -> bool:
     ) > _QUARTER_DAYS
 
 
-def known_rows(table: Keyed, market: Market, timing: Timing, lag_ms: int | None) -> pl.DataFrame:
+def known_rows(table: Keyed, market: Market, options: ReadOptions, lag_ms: int | None) -> pl.DataFrame:
     """The dated rows, with `timestamp` moved to when each was known. A table of periods needs a lag."""
     if table.dates is None:
         return table.rows
@@ -62,7 +62,7 @@ def known_rows(table: Keyed, market: Market, timing: Timing, lag_ms: int | None)
     refuse_minutes("--lag", lag_ms, table, market)
     rows = table.rows.drop_nulls("timestamp").with_columns(_TIME + timedelta(milliseconds=lag_ms or 0))
     if not by_date(table):
-        rows = _on_dates(rows, market) if market.clock.daily else _on_clock(rows, market, timing, table)
+        rows = _on_dates(rows, market) if market.clock.daily else _on_clock(rows, market, options, table)
     elif not market.clock.daily:  # a date's values are complete at its end, as is only its daily bar
         rows = rows.with_columns(_TIME + _DAY)
     return rows.drop("utc_offset", strict=False)
@@ -80,13 +80,6 @@ def first_steps(times: pl.Series, market: Market, *, by_date: bool) -> Array:
     """The first step that sees each of `known_rows`' times, or the number of steps if none does."""
     seen = seen_from(market, by_date=by_date).astype("datetime64[us]")
     return np.searchsorted(seen, times.cast(pl.Datetime("us")).to_numpy())
-
-
-def timing_of(market: Market, timezone: PerSymbol = None) -> Timing:
-    """How a market that was read already had its times moved."""
-    timing = Timing(timezone=timezone)
-    timing.moved = set(market.notes.get("stamped_at_start", []))
-    return timing
 
 
 def durations(flag: str, given: Durations) -> BySymbol:
@@ -133,7 +126,8 @@ def _on_dates(rows: pl.DataFrame, market: Market) -> pl.DataFrame:
     return rows.with_columns(timestamp=(time - close - timedelta(microseconds=1) + _DAY).dt.truncate("1d"))
 
 
-def _on_clock(rows: pl.DataFrame, market: Market, timing: Timing, table: Keyed) -> pl.DataFrame:
+def _on_clock(rows: pl.DataFrame, market: Market, options: ReadOptions, table: Keyed) -> pl.DataFrame:
+    timing = Timing(options.stamps, options.timezone)
     owned = rows if "symbol" in rows else rows.with_columns(symbol=pl.lit(""))
     owned = localized(owned, timing.timezone.of(owned["symbol"].unique().to_list()), "book")
     zoned = "utc_offset" in owned
@@ -142,8 +136,10 @@ def _on_clock(rows: pl.DataFrame, market: Market, timing: Timing, table: Keyed) 
             f"The times of {table.name} {'have a' if zoned else 'have no'} zone, unlike the data's, so they "
             f"cannot be compared. Name the missing zone with {option('--timezone')}."
         )
-    if timing.moved and table.meaning != "published":  # values made from those bars are stamped like them
-        moved = pl.col("symbol").is_in([*timing.moved, ""]).cast(pl.Int64)
-        owned = owned.with_columns(_TIME + pl.duration(milliseconds=moved * market.clock.step_ms))
+    moved = [symbol for symbol, where in timing.stamps.of(market.symbols).items() if where == "start"]
+    moved += market.notes.get("stamped_at_start", [])
+    if moved and table.meaning != "published":  # values made from those bars are stamped like them
+        steps = pl.col("symbol").is_in([*moved, ""]).cast(pl.Int64)
+        owned = owned.with_columns(_TIME + pl.duration(milliseconds=steps * market.clock.step_ms))
     owned = on_one_clock(owned, market.zones)
     return owned if "symbol" in rows else owned.drop("symbol")

@@ -12,14 +12,14 @@ from tapecast.errors import InputError, option
 from tapecast.io.files import find_files
 from tapecast.io.keyed import Keyed, read_keyed, tables_in
 from tapecast.io.notes import Notes
-from tapecast.io.raw import Hints, Raw
+from tapecast.io.raw import Raw
 from tapecast.io.trades import PLAIN_SPREAD, PRICE, SIDE, SIGNS, SIZE
 from tapecast.io.vendors import databento
 from tapecast.market.by_symbol import Spellings
 from tapecast.market.extras.known import known_rows
 from tapecast.market.market import Array, Market
-from tapecast.market.time.timing import Timing
 from tapecast.names import listed
+from tapecast.read_options import ReadOptions
 
 SIGNED_AMOUNT = "signed_amount"  # the value bought by crossing the spread, less the value sold so
 _FAR = 1.5  # a usual trade so many times from the mid-price is in another unit, or of another symbol
@@ -28,15 +28,14 @@ Piece = TypeVar("Piece", bound=Market)
 
 
 def read_trades(
-    sources: Sequence[Any], flows: Sequence[str], hints: Hints, market: Market, timing: Timing, notes: Notes
+    sources: Sequence[Any], flows: Sequence[str], options: ReadOptions, market: Market, notes: Notes
 ) -> pl.DataFrame:
     """`timestamp` and `symbol`, with those of `+last`, `+amount` and the flows that the tables give."""
     # A file may be both named and found in the data's folder.
     named = {path.resolve() for path in find_files(one for one in sources if isinstance(one, str | Path))}
     once = [one for one in sources if not (isinstance(one, Raw) and Path(one.name).resolve() in named)]
     raws = [databento.interpret(raw) for raw in tables_in(once)]
-    table = read_keyed("trades", raws, hints, Spellings(market.symbols))
-    table = replace(table, name=listed(list(dict.fromkeys(raw.name for raw in raws)), 2))
+    table = read_keyed("trades", raws, options, Spellings(market.symbols))
     books = sorted({*market.symbols} - {*plain_symbols(market)})
     if table.dates is None or ("symbol" not in table.rows and len(books) != 1):
         raise InputError(f"{table.name} needs a column of times and, beside several books, one of symbols.")
@@ -61,7 +60,7 @@ def read_trades(
             notes.tell(f"{void:,} trades were left out, for lack of a price or a size above 0.")
         if (signs := _signs(table)) is not None:
             rows = rows.with_columns((pl.col("+amount") * signs).alias(f"+{SIGNED_AMOUNT}"))
-    rows = known_rows(replace(table, rows=rows), market, timing, 0)
+    rows = known_rows(replace(table, rows=rows), market, options, 0)
     if rows.is_empty():
         raise InputError(
             f"{table.name} has no trade in {listed(market.symbols, 3)}. Check how it spells its symbols. To "

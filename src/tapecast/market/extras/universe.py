@@ -11,10 +11,11 @@ import polars as pl
 from tapecast.errors import InputError, option
 from tapecast.io.columns import key
 from tapecast.io.keyed import Keyed, name_of, read_keyed, tables_in
-from tapecast.io.raw import Hints, Raw
+from tapecast.io.raw import Raw
 from tapecast.market.by_symbol import Spellings
-from tapecast.market.extras.known import by_date, first_steps, known_rows, timing_of
+from tapecast.market.extras.known import by_date, first_steps, known_rows
 from tapecast.market.market import Array, Market
+from tapecast.read_options import ReadOptions
 
 _EARLIEST, _LATEST = -(10**6), 10**6  # in days since 1970
 _CHANGE = re.compile(r"(?i)^(add|remov|delet|drop|includ|exclud)(e|ed|al|ition|ion|ped)?s?(ticker|symbol)?$")
@@ -23,15 +24,16 @@ _CHANGE = re.compile(r"(?i)^(add|remov|delet|drop|includ|exclud)(e|ed|al|ition|i
 class Universe:
     """Spells of membership, each with its first and last day."""
 
-    def __init__(self, source: Any, hints: Hints, symbols: Collection[str]) -> None:
+    def __init__(self, options: ReadOptions, symbols: Collection[str]) -> None:
+        source = options.universe
         if _is_list(source):
             source = pl.DataFrame({"symbol": [str(symbol) for symbol in source]})
         raws = list(map(_with_header, tables_in(source)))
         table = read_keyed(
-            name_of(source) or "universe", raws, hints, Spellings(symbols), all_symbols=True, spells=True
+            name_of(source) or "universe", raws, options, Spellings(symbols), all_symbols=True, spells=True
         )
-        self.name = raws[0].name
-        spells, priced = _spells(replace(table, name=self.name)), pl.col("symbol").is_in(list(symbols))
+        self.name = table.name
+        spells, priced = _spells(table), pl.col("symbol").is_in(list(symbols))
         self.spells, self.unpriced = spells.filter(priced), spells.filter(~priced)["symbol"].n_unique()
         if len(wrong := self.spells.filter(pl.col("end") < pl.col("start"))):
             raise InputError(
@@ -59,15 +61,15 @@ def benchmark_weights(
     A list is scaled to sum to 1 over the market's symbols, so it may be in per cent or in money. The second
     array has, for each list in turn, the share of its weight that lay in other symbols.
     """
-    hints, symbols = Hints(columns or {}), Spellings(market.symbols)
-    table = read_keyed(name_of(source) or "weights", source, hints, symbols, all_symbols=True)
+    options, symbols = ReadOptions(columns), Spellings(market.symbols)
+    table = read_keyed(name_of(source) or "weights", source, options, symbols, all_symbols=True)
     values = table.column("weight", "weights", "权重", "value", *table.columns * (len(table.columns) == 1))
     if values is None or values.dtype != pl.Float64 or table.dates is None or "symbol" not in table.rows:
         raise InputError(
             f"{table.name} needs dates, symbols of the data, and numbers in a column named weight. Name "
             f"that column with {option('--column', 'weight=THEIRS')}."
         )
-    rows = known_rows(table, market, timing_of(market), 0)
+    rows = known_rows(table, market, options, 0)
     rows = rows.select("row", "symbol", "timestamp", weight=rows[f"+{values.name}"]).drop_nulls()
     priced = pl.col("symbol").is_in(market.symbols)
     rows = rows.with_columns(whole=pl.col("weight").sum().over("timestamp")).filter(priced)

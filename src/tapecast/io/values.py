@@ -8,11 +8,9 @@ import polars as pl
 
 from tapecast.errors import InputError
 from tapecast.io.columns import key
-from tapecast.io.numbers import number_columns
+from tapecast.io.numbers import EMPTY, FLAGS, number_columns
 from tapecast.io.raw import Raw
 
-EMPTY = re.compile(r"(?i)^(|\.|-+|—|#?n/?a|nan|null|none|<na>|\\n|[+-]?inf(inity)?|#div/0!)$")
-FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "是": 1.0, "否": 0.0}
 _NUMBER = r"^\W{0,3}\d[\d.,\s'’]*([eE][+-]?\d+|[KMBT万亿])?\W?$"
 _THOUSANDS = r"^-?[1-9]\d{0,2}(\.\d{3})?$"
 

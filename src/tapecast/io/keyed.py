@@ -1,4 +1,4 @@
-"""Read a keyed table, long or wide, with its symbols in a market's spelling."""
+"""The one reader of tables keyed by time, symbol or both, such as factors, forecasts and holdings."""
 
 import os
 import re
@@ -15,11 +15,12 @@ from tapecast.errors import InputError, option
 from tapecast.io.canonical import check_has_rows
 from tapecast.io.columns import key
 from tapecast.io.files import find_files, open_tables
-from tapecast.io.formats.containers import open_frame
-from tapecast.io.keyed.keys import Symbols, keys_of, symbols_in, times_in, with_period_ends, written_symbols
-from tapecast.io.keyed.values import find_column, typed, without_patterns
-from tapecast.io.raw import Hints, Raw
+from tapecast.io.formats.containers import NAME, open_frame
+from tapecast.io.keyed_keys import Symbols, keys_of, symbols_in, times_in, with_period_ends, written_symbols
+from tapecast.io.raw import Raw
+from tapecast.io.values import find_column, typed, without_patterns
 from tapecast.names import listed
+from tapecast.read_options import ReadOptions
 
 # What `--column` can name in these tables.
 KEY_FIELDS = ("symbol", "date", "timestamp", "publication_date", "period", "target_date", "start", "end")
@@ -81,7 +82,7 @@ def tables_in(source: Any) -> list[Raw]:
     """Of a path, folder, glob or frame, or of a list of those."""
     sources = source if isinstance(source, list | tuple) else [source]
     paths = find_files(os.fspath(one) for one in sources if isinstance(one, str | os.PathLike))
-    tables = [raw for path in paths for raw in open_tables(path, Hints())]
+    tables = [raw for path in paths for raw in open_tables(path, ReadOptions())]
     frames = (one for one in sources if not isinstance(one, str | os.PathLike))
     tables += [one if isinstance(one, Raw) else open_frame(one) for one in frames]
     if not tables:
@@ -92,7 +93,7 @@ def tables_in(source: Any) -> list[Raw]:
 def read_keyed(
     name: str,
     source: Any,
-    hints: Hints,
+    options: ReadOptions,
     symbols: Symbols,
     *,
     wanted: Callable[[str], bool] = lambda _: True,
@@ -109,8 +110,9 @@ def read_keyed(
     raws = tables_in(source)
     files = {raw.symbol for raw in raws if raw.symbol}
     owners = symbols.match(files) if len(files) > 1 else {}  # with a file for each symbol
-    parts = list(map(_Reader(name, hints, symbols, wanted, all_symbols, spells, owners).read, raws))
-    shown = os.fspath(source) if isinstance(source, str | os.PathLike) else f"the table {name!r}"
+    parts = list(map(_Reader(name, options, symbols, wanted, all_symbols, spells, owners).read, raws))
+    shown = listed(list(dict.fromkeys(raw.name for raw in raws)), 2).replace(NAME, f"the table {name!r}")
+    shown = os.fspath(source) if isinstance(source, str | os.PathLike) else shown
     if len({(part.dates is None, "symbol" in part.rows) for part in parts}) > 1:
         raise InputError(f"The files of {shown} differ in their keys. Name each by itself.")
     unused = tuple(dict.fromkeys(column for part in parts for column in part.unused))
@@ -147,7 +149,7 @@ def _chosen_in(name: str, raw: Raw, columns: Mapping[str, str]) -> dict[str, str
 @dataclass(frozen=True)
 class _Reader:
     name: str
-    hints: Hints
+    options: ReadOptions
     symbols: Symbols
     wanted: Callable[[str], bool]
     all_symbols: bool
@@ -156,7 +158,7 @@ class _Reader:
 
     def read(self, raw: Raw) -> Keyed:
         check_has_rows(raw)
-        pairs = _chosen_in(self.name, raw, self.hints.columns)
+        pairs = _chosen_in(self.name, raw, self.options.chosen_columns)
         chosen = {ours.rpartition(".")[2]: theirs for ours, theirs in pairs.items()}
         told = {ours: theirs for ours, theirs in chosen.items() if ours in KEY_FIELDS}
         told |= {"date": told.pop("target_date")} if "target_date" in told else {}
@@ -173,10 +175,10 @@ class _Reader:
             rows = rows.with_columns(symbol=pl.lit(owner, pl.String))
         is_data = rows.get_column("symbol", default=rows["row"]).is_not_null()
         if keys.known:
-            rows = rows.hstack(times_in(raw, keys.known, self.hints, is_data))
+            rows = rows.hstack(times_in(raw, keys.known, self.options, is_data))
             is_data &= rows["timestamp"].is_not_null() | bool(keys.symbol) | _between_times(rows["timestamp"])
         if keys.period:
-            rows = rows.with_columns(period=times_in(raw, keys.period, self.hints, is_data)["timestamp"])
+            rows = rows.with_columns(period=times_in(raw, keys.period, self.options, is_data)["timestamp"])
         dates = keys.known.get("date", keys.known.get("timestamp"))
         if dates and keys.meaning in ("date", "period") and not told.keys() & {"date", "timestamp"}:
             self._refuse_later_dates(raw, rows, dates, keys.other_dates)
@@ -213,7 +215,7 @@ class _Reader:
     def _refuse_later_dates(self, raw: Raw, rows: pl.DataFrame, dates: str, others: list[str]) -> None:
         for other in (name for name in others if not _ABOUT_THE_FUTURE.search(key(name))):
             nowhere = pl.repeat(False, len(rows), eager=True)
-            later = times_in(raw, {"date": other}, self.hints, nowhere)["timestamp"] > rows["timestamp"]
+            later = times_in(raw, {"date": other}, self.options, nowhere)["timestamp"] > rows["timestamp"]
             if 2 * later.sum() > later.count():
                 raise InputError(
                     f"{raw.name}: {other!r} holds later dates than {dates!r}. If the rows were known only "

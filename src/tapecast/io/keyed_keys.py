@@ -11,8 +11,9 @@ from tapecast.errors import InputError
 from tapecast.io.columns import Layout, is_index, is_known, key, named_keys
 from tapecast.io.keys import with_keys
 from tapecast.io.numbers import is_number
-from tapecast.io.raw import Hints, Raw
+from tapecast.io.raw import Raw
 from tapecast.io.times import parse_times
+from tapecast.read_options import ReadOptions
 
 # Names as `key` spells them. They cover Tushare, Wind, JoinQuant, CSMAR, Compustat, Sharadar and the SEC.
 _PUBLISHED = re.compile(
@@ -101,7 +102,7 @@ def keys_of(raw: Raw, symbols: Symbols, chosen: Mapping[str, str], *, spells: bo
     clocks += [("period", {"date": name}) for name in periods[:1]]
     if not (symbol and clocks):  # then the values must tell
         fields = (clocks[0][1] if clocks else {}) | ({"symbol": symbol} if symbol else {})
-        found = with_keys(raw, Layout("bars", fields), Hints()).fields
+        found = with_keys(raw, Layout("bars", fields), ReadOptions()).fields
         words = [column.name for column in raw.frame if _holds_words(column)]
         guesses = filter(None, [found.pop("symbol", None), *words])
         symbol = symbol or next((n for n in guesses if symbols_in(raw, n, symbols).count()), None)
@@ -161,21 +162,21 @@ def symbols_in(raw: Raw, column: str, symbols: Symbols) -> pl.Series:
     return written.replace_strict(matches, default=None, return_dtype=pl.String)
 
 
-def times_in(raw: Raw, fields: Fields, hints: Hints, needed: pl.Series) -> pl.DataFrame:
+def times_in(raw: Raw, fields: Fields, options: ReadOptions, needed: pl.Series) -> pl.DataFrame:
     """`timestamp`, null where the cell holds no number, and perhaps `utc_offset`."""
     cells = raw.frame[fields.get("date", fields.get("timestamp", ""))]
     dated = cells.is_not_null() if cells.dtype.is_temporal() else cells.cast(pl.String).str.contains(r"\d")
     if not dated.any():
         return pl.DataFrame({"timestamp": pl.repeat(None, len(cells), dtype=pl.Datetime("us"), eager=True)})
     try:
-        times = parse_times(raw, Layout("bars", fields), hints)
+        times = parse_times(raw, Layout("bars", fields), options)
         missed = times.wall.is_null() & dated.fill_null(False) & needed
         if missed.any() and (wrong := missed & ~_is_blank(cells)).any():
             raise raw.fault(cells, wrong, "is not a date. Mend the cell.")
     except InputError:
-        if not hints.date_format:
+        if not options.date_format:
             raise
         # The format may be meant for the prices alone.
-        return times_in(raw, fields, replace(hints, date_format=None), needed)
+        return times_in(raw, fields, replace(options, date_format=None), needed)
     table = times.wall.cast(pl.Datetime("us")).to_frame("timestamp")
     return table if times.offset is None else table.with_columns(utc_offset=times.offset)
