@@ -1,7 +1,7 @@
 """Print text, tables, and a run's leaderboard and verdict."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.cells import cell_len
@@ -27,7 +27,7 @@ def print_scores(metrics: "Metrics", settings: "RunSettings", *, verbose: bool =
         from tapecast.report.studies import doubt_notes, study_tables
 
         for table in study_tables(study, brief=not verbose):
-            print_table(table.title, [{name: str(row[name]) for name in row} for row in table.rows])
+            print_table(table.title, table.rows)
         claims = [f"{claim['finding']:14}{claim['claim']}" for claim in study["claims"]]
         for lines in filter(None, (doubt_notes(study["rows"].values()), claims)):
             print_text(*lines, "", wrap=False)
@@ -47,7 +47,7 @@ def print_text(*lines: str, style: str = "", wrap: bool = True) -> None:
         styled_console().print(Text(line, style), soft_wrap=not wrap)
 
 
-def print_table(title: str, rows: Sequence[Mapping[str, str]]) -> None:
+def print_table(title: str, rows: Sequence[Mapping[str, Any]]) -> None:
     """Print rows whose first column is a name. Columns that do not fit go on in a further table."""
     print_text(title, style="bold")
     console = styled_console()

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -14,35 +14,24 @@ from tapecast.fit_options import EvaluationOptions, FitOptions
 from tapecast.flags import flag
 from tapecast.outputs import TABLES, check_file, new_file
 from tapecast.read_options import ReadOptions
-from tapecast.trading.options import TradingOptions
-
-if TYPE_CHECKING:
-    from tapecast.evaluation.backtest.summary import Summary
+from tapecast.trading.options import BacktestOptions, TradingOptions
 
 NOTHING_NEW, BAD_FEED = 3, 4  # exit statuses of `daily`
-_VERBOSE_COLUMNS = ("Gross Sharpe", "Fills")
 
 
 def backtest(
     run: Annotated[Path, argument("RUN", "A folder written by `evaluate` or `score`.")],
     *,
-    model: list[str] | None = flag("A,B", "The run's models, separated by commas.", "the first seed of each"),
-    horizon: str | None = flag("H", "One of the run's.", "bars the verdict's; books the longest with skill"),
-    target: list[str] | None = flag("A,B", "Trade only these symbols.", "all"),
-    capital: float | None = flag("AMOUNT", "The account's size.", "books 100,000 a stock, bars 1,000,000"),
+    trading: BacktestOptions,
     fills: Path | None = flag("FILE", "Write every fill to this .csv or .parquet file."),
     positions: Path | None = flag("FILE", "Bars: write each day's holdings to such a file."),
     report: Path | None = flag("FILE.html", "Write the run's report with this backtest."),
-    maker_bp: float | None = flag("BP", "Books: the commission on a resting order."),
-    latency: str | None = flag("DURATION", "Books: how long an order takes to arrive, or 0.", "one step"),
-    order_size: float | None = flag("N", "Books: a parent order's shares or contracts.", "small"),
-    order_duration: str | None = flag("DURATION", "Books: the time to work it.", "the horizon"),
-    trading: TradingOptions,
     reading: Annotated[ReadOptions, Only("join", "lag", "expire", "columns", "exchange")],
     output: Output,
     verbose: Verbose = False,
 ) -> None:
     """Trade a run's forecasts, and show what is left after costs."""
+    from tapecast.evaluation.backtest.tables import backtest_tables, leak_warning, worth_without_trades
     from tapecast.evaluation.records import horizon_label
     from tapecast.io.writing import write_table
 
@@ -54,9 +43,7 @@ def backtest(
     loaded = tapecast.Run.load(run)
     if positions and loaded.settings["kind"] != "bars":
         raise InputError("--positions is for bars. On books, --fills has every trade.")
-    chosen = trading.keywords() | reading.keywords()
-    chosen.update(maker_bp=maker_bp, latency=latency, order_size=order_size, order_duration=order_duration)
-    result = tapecast.backtest(loaded, model=model, target=target, horizon=horizon, capital=capital, **chosen)
+    result = tapecast.backtest(loaded, **trading.keywords(), **reading.keywords())
     with ExitStack() as drafts:  # no file appears until all are written
         for file, table in ((fills, result.fills), (positions, result.positions)):
             if file and table is not None:
@@ -67,9 +54,18 @@ def backtest(
     summary = result.summary
     if output.as_json:
         return output.print(summary)
-    title = f"Backtest at {horizon_label(summary['horizon'], loaded.settings)}, {summary['days']} days, "
-    title += summary["rules"] + (", on simulated data" if loaded.settings["simulated"] else "")
-    _print(summary, title, verbose=verbose)
+    if warning := leak_warning(summary):
+        print_text(f"{warning}\n", style="bold red")
+    title = f"Backtest at {horizon_label(summary['horizon'], loaded.settings)}, {summary['days']} days"
+    simulated = ", on simulated data" if loaded.settings["simulated"] else ""
+    print_text(f"{title}, {summary['rules']}{simulated}\n", style="bold")
+    for shown in backtest_tables(summary, full=verbose):
+        if shown.rows:
+            print_table(shown.title, shown.rows)
+    print_text(*filter(None, [worth_without_trades(summary), *summary["cautions"]]), style="bold")
+    print_text(*(f"- {assumption}" for assumption in summary["assumptions"][: None if verbose else 2]))
+    if not verbose:
+        print_text("--verbose shows every table and assumption.", style="dim")
 
 
 def daily(
@@ -112,37 +108,3 @@ def daily(
             if rows:
                 print_table(title, rows)
     note(*evening.notes, f"Wrote orders.csv and report.html in {folder}")
-
-
-def _print(summary: "Summary", title: str, *, verbose: bool) -> None:
-    from tapecast.evaluation.backtest import tables
-
-    benchmark = summary["benchmark"]
-    if warning := tables.leak_warning(summary):
-        print_text(f"{warning}\n", style="bold red")
-    totals = [
-        {name: cell for name, cell in row.items() if verbose or name not in _VERBOSE_COLUMNS}
-        for row in tables.backtest_table(summary)
-    ]
-    shown = [(title, totals)]
-    if benchmark:
-        print_text(f"{title}\n", style="bold")
-        shown = [
-            (f"Against {benchmark['name']}, after costs", tables.excess_table(summary)),
-            ("The excess of the same trades at other sizes and prices", tables.capacity_table(summary)),
-            ("Where the excess came from, in % a year", tables.attribution_table(summary)),
-            ("Over the whole test", totals if verbose else []),
-        ]
-    for result in summary["results"] if verbose else summary["results"][:1]:
-        name, years = result["model"], tables.year_table(result)
-        shown.append((f"{name} by year", years if len(years) > 1 else []))
-        shown.append((f"{name} by factor and group", tables.factor_table(result) if verbose else []))
-        shown.append((f"{name} by stock, after costs", [] if benchmark else tables.stock_table(result)))
-    shown.append((tables.execution_title(summary), tables.execution_table(summary)))
-    for heading, rows in shown:
-        if rows:
-            print_table(heading, rows)
-    print_text(*filter(None, [tables.worth_without_trades(summary), *summary["cautions"]]), style="bold")
-    print_text(*(f"- {assumption}" for assumption in summary["assumptions"][: None if verbose else 2]))
-    if not verbose:
-        print_text("--verbose shows every table and assumption.", style="dim")

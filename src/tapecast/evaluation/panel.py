@@ -30,7 +30,7 @@ class Panel:
         """Whether a row lies within the grid's span of time."""
         return pl.col("timestamp").is_between(self.times[0].item(), self.times[-1].item())
 
-    def arrays(self, source: Table, *columns: str) -> list[Array]:
+    def arrays(self, source: Table, *columns: str | pl.Expr) -> list[Array]:
         """One float array per column, NaN where the table has no value. Rows off the grid are left out."""
         table = collected(source.select("timestamp", "symbol", *columns))
         times = table["timestamp"].to_numpy().astype("datetime64[ms]", copy=False)
@@ -40,8 +40,8 @@ class Panel:
         on_grid = (self.times[step] == times) & (column >= 0)
         cell = (step * len(self.symbols) + column)[on_grid]
         arrays = [np.full((len(self.times), len(self.symbols)), np.nan) for _ in columns]
-        for name, array in zip(columns, arrays, strict=True):
-            array.ravel()[cell] = table[name].cast(pl.Float64).to_numpy()[on_grid]
+        for values, array in zip(table.get_columns()[2:], arrays, strict=True):
+            array.ravel()[cell] = values.cast(pl.Float64).to_numpy()[on_grid]
         return arrays
 
 

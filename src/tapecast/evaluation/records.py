@@ -203,9 +203,10 @@ Suspect = TypedDict("Suspect", {"symbol": str, "date": str, "return": float})
 
 @_OPEN
 class Reading(TypedDict, total=False):
-    """The market's notes. These are the ones that a report shows."""
+    """The market's notes. These are the ones that a report or a backtest reads."""
 
     simulated: bool
+    exchange: str | None
     files: list[str]
     rows_read: int
     columns: dict[str, str]

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from tapecast.errors import InputError, option
 from tapecast.flags import Options, flag
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tapecast.trading.portfolios import Portfolio
     from tapecast.trading.rules import Rules
 
-BARS = "bars"  # marks an option that order books do not take
+BARS, BOOKS = "bars", "order books"  # each marks the options that only such data takes
 BOOK_STAKE, BAR_CAPITAL = 100_000.0, 1_000_000.0  # the default for each book, and for all bars
 LIMITS = ("tracking_error", "max_active", "group_limit")
 FILLS = ("vwap", "open", "close")
@@ -24,6 +24,7 @@ PERIODS = {"weekly": 1 / 52, "monthly": 1 / 12}  # in years
 _portfolio = partial(flag, panel="Portfolios of bars", marks=[BARS])
 _limit = partial(flag, panel="The benchmark, and limits against it", marks=[BARS])
 _cost = partial(flag, panel="Costs", type=float)
+_book = partial(flag, panel="Order books", marks=[BOOKS])
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,35 @@ class TradingOptions(Options):
         given = {name: bp and bp / BASIS_POINTS for name, bp in rates.items()}
         given |= {"contract_fee": self.contract_fee, "multiplier": self.multiplier}
         return choose_rules(self.rules, symbols, exchange, **given)
+
+
+@dataclass(frozen=True)
+class BacktestOptions(TradingOptions):
+    synonyms: ClassVar = {"models": "model", "targets": "target"}
+
+    model: Names = flag("A,B", "The run's models, separated by commas.", "the first seed of each", many=True)
+    horizon: int | str | None = flag(
+        "H", "One of the run's.", "bars the verdict's; books the longest with skill"
+    )
+    target: Names = flag("A,B", "Trade only these symbols.", "all", many=True)
+    capital: float | None = flag(
+        "AMOUNT", "The account's size.", "books 100,000 a stock, bars 1,000,000", type=float
+    )
+    maker_bp: float | None = _book("BP", "The commission on a resting order.", type=float)
+    latency: str | None = _book("DURATION", "How long an order takes to arrive, or 0.", "one step")
+    order_size: float | None = _book("N", "A parent order's shares or contracts.", "small", type=float)
+    order_duration: int | str | None = _book("DURATION", "The time to work it.", "the horizon")
+    # The commands take these from the options of reading.
+    exchange: str | None = flag(None, "As for `tapecast.read`.", "the run's")
+    join: Any = flag(None, "As for `tapecast.read`. Joined columns are traits of the stocks.", marks=[BARS])
+    lag: Any = flag(None, "As for `tapecast.read`.", marks=[BARS])
+    expire: Any = flag(None, "As for `tapecast.read`.", marks=[BARS])
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("capital", "order_size"):
+            if (amount := getattr(self, name)) is not None and not 0 < amount < math.inf:
+                raise InputError(f"{flag_name(name)} must be a positive amount, not {amount:g}.")
 
 
 def flag_name(keyword: str) -> str:

@@ -9,6 +9,7 @@ import polars as pl
 from tapecast.errors import InputError, option
 from tapecast.labels import holding_columns
 from tapecast.market.market import Array
+from tapecast.market.time.calendars import next_trading_day
 from tapecast.trading.account import Account
 from tapecast.trading.optimiser import Optimiser
 from tapecast.trading.options import PERIODS, flag_name
@@ -47,7 +48,7 @@ class Strategy:
     """`forecasts` are the rows of one model and horizon. `unitless` ones are scores rather than returns."""
 
     def __init__(self, tape: Tape, forecasts: pl.DataFrame, horizon: int, *, unitless: bool = False) -> None:
-        self._tape, self._horizon = tape, horizon
+        self.tape, self._horizon = tape, horizon
         self._check(self.portfolio(-1))
         longer = {
             steps: name for steps, name in holding_columns(forecasts.columns).items() if steps > horizon
@@ -63,18 +64,18 @@ class Strategy:
             self._alpha = np.where(np.isnan(learned), self._alpha, learned)
 
     def portfolio(self, step: int) -> Portfolio:
-        chosen = self._tape.options.portfolio or "long"
+        chosen = self.tape.options.portfolio or "long"
         if isinstance(chosen, Portfolio):
             return chosen
         if chosen not in PORTFOLIOS:
             raise InputError(
                 f"There is no {option('--portfolio')} {chosen!r}. Choose from {', '.join(PORTFOLIOS)}."
             )
-        return PORTFOLIOS[chosen](self._tape, int(self._tape.breadth[step]))
+        return PORTFOLIOS[chosen](self.tape, int(self.tape.breadth[step]))
 
     def orders(self, step: int, account: Account) -> Array | None:
         """The shares to trade on the next bar, or None if no decision is due. It may raise `Infeasible`."""
-        tape, price = self._tape, self._tape.marks[step]
+        tape, price = self.tape, self.tape.marks[step]
         if (worth := account.worth(price)) <= 0 or np.isnan(self.forecast[step]).all():
             return None
         last = step if account.rebalanced is None else int(tape.market.times.searchsorted(account.rebalanced))
@@ -110,28 +111,26 @@ class Strategy:
 
     def _due(self, step: int, last: int) -> bool:
         """A new week or month is traded on its first bar, so it is decided at the close before."""
-        tape, every = self._tape, self._tape.options.rebalance
+        tape, every = self.tape, self.tape.options.rebalance
         if every not in PERIODS:
             return step + 1 - last >= int(every or 1)
-        ahead = tape.days[step]
-        if tape.market.clock.daily:
-            ahead = ahead + 1 if tape.weekends else np.busday_offset(ahead, 1, roll="backward")
+        ahead = next_trading_day(tape.days[: step + 1]) if tape.market.clock.daily else tape.days[step]
         # NumPy's weeks begin on a Thursday.
         days = np.array([ahead, tape.days[last]])
         periods = (days + 3).astype("datetime64[W]") if every == "weekly" else days.astype("datetime64[M]")
         return bool(periods[0] > periods[1])
 
     def _on_grid(self, forecasts: pl.DataFrame, *columns: pl.Expr | str) -> list[Array]:
-        market = self._tape.market
+        market = self.tape.market
         rows = forecasts.filter(pl.col("symbol").cast(pl.String).is_in(market.symbols))
         steps = np.searchsorted(market.times, rows["timestamp"].to_numpy())
         symbols = rows["symbol"].cast(pl.String).cast(pl.Enum(market.symbols)).to_physical().to_numpy()
         grid = np.full((len(columns), *market.present.shape), np.nan)
         grid[:, steps, symbols] = rows.select(*columns).cast(pl.Float64).to_numpy().T
-        return list(np.where(self._tape.members & self._tape.quoted, grid, np.nan))
+        return list(np.where(self.tape.members & self.tape.quoted, grid, np.nan))
 
     def _check(self, portfolio: Portfolio) -> None:
-        tape, stocks = self._tape, int(self._tape.targets.sum())
+        tape, stocks = self.tape, int(self.tape.targets.sum())
         most = max(stocks // 2, 1) if portfolio.shorts else stocks
         if (top := tape.options.top) and top > most:
             raise InputError(

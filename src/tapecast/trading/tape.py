@@ -12,6 +12,7 @@ from tapecast.labels.tradable import without_stale_opens
 from tapecast.market.extras.universe import benchmark_weights
 from tapecast.market.market import BAR_FIELDS, DAY_MS, Array, Market
 from tapecast.market.price_limits import at_price_limit
+from tapecast.market.time.calendars import trading_days_a_year
 from tapecast.names import listed, name_list
 from tapecast.trading.costs import Costs
 from tapecast.trading.options import TradingOptions
@@ -88,14 +89,11 @@ class Tape:
         return ~self.present & (silent > np.maximum(2 * longest, SHORTEST_HALT)[:, None])
 
     @cached_property
-    def weekends(self) -> bool:
-        return bool(np.mean(~np.is_busday(self.days[:HISTORY])) > 0.1)
-
-    @cached_property
     def steps_a_year(self) -> float:
         if (step_ms := self.market.clock.step_ms) > DAY_MS:
             return 365.25 * DAY_MS / step_ms
-        return (365 if self.weekends else 252) * int(np.unique(self.days, return_counts=True)[1].max())
+        days, steps = np.unique(self.days, return_counts=True)
+        return trading_days_a_year(days[:HISTORY]) * int(steps.max())
 
     @cached_property
     def benchmark(self) -> Array:

@@ -3,7 +3,8 @@
 import numpy as np
 import polars as pl
 
-from tapecast.evaluation.backtest.ledger import Ledger, Periods
+from tapecast.evaluation.backtest.ledger import Ledger
+from tapecast.evaluation.backtest.periods import Periods
 from tapecast.evaluation.backtest.summary import Attribution, Capacity, Factor
 from tapecast.labels import traded_entry
 from tapecast.market.market import Array
@@ -17,12 +18,14 @@ MOST_CAPPED = 0.05  # of the traded value. With more in fills beyond the cap, th
 
 
 def positions(
-    shares: Array, tape: Tape, steps: Array, worth: Array, base: Array
+    shares: Array, tape: Tape, steps: Array, ledger: Ledger, base: Array
 ) -> tuple[Array, pl.DataFrame]:
     """The weights at each close, as `[step, symbol]` and as a table of what is held."""
-    weights = np.nan_to_num(shares * tape.marks[steps]) / np.where(worth > 0, worth, np.inf)[:, None]
+    worth = np.where(ledger.value > 0, ledger.value, np.inf)
+    weights = np.nan_to_num(shares * tape.marks[steps]) / worth[:, None]
     step, column = held = np.nonzero(np.abs(weights) > 1e-12)
     table = {
+        "model": pl.repeat(ledger.model, len(step), eager=True),
         "timestamp": tape.market.times[steps][step],
         "symbol": pl.Series(tape.market.symbols).gather(column),
         "shares": shares[held],

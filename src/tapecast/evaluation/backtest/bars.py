@@ -1,25 +1,25 @@
 """Trading on bars: an account follows each model's forecasts, and is set against a benchmark."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from tapecast.errors import option
 from tapecast.evaluation.backtest.attribution import attribution, capacity, positions
-from tapecast.evaluation.backtest.ledger import Ledger, Periods, fill_table
-from tapecast.evaluation.backtest.scope import Outcome, Scope, Traded, named_fills
-from tapecast.evaluation.backtest.summary import BarFigures
-from tapecast.evaluation.panel import Panel, rows_of
+from tapecast.evaluation.backtest.ledger import Backtest, Ledger, summed_up
+from tapecast.evaluation.backtest.periods import Periods
+from tapecast.evaluation.backtest.scope import Scope
+from tapecast.evaluation.backtest.summary import BENCHMARK, BUY_AND_HOLD, BarFigures, Result
 from tapecast.evaluation.quotes import quoted_bars, with_own_columns
 from tapecast.io.columns import key
 from tapecast.market.market import Array, Market
 from tapecast.market.reading import joined
 from tapecast.names import name_list
 from tapecast.trading.account import Account, Settlement
-from tapecast.trading.options import PERIODS, TradingOptions
+from tapecast.trading.options import PERIODS, BacktestOptions
 from tapecast.trading.portfolios import Infeasible
 from tapecast.trading.risk import HISTORY
 from tapecast.trading.rules import BASIS_POINTS
@@ -37,43 +37,45 @@ class Benchmark(NamedTuple):
     equal: Array | None = None  # for an index, the growth of the equal weights that stand in for its own
 
 
-def trade_bars(
-    scope: Scope, options: TradingOptions, capital: float, exchange: str | None, joining: Mapping[str, Any]
-) -> Outcome:
-    settings, rows = scope.run.settings, scope.run.forecast_source.lazy()
+def trade_bars(scope: Scope) -> Backtest:
+    options, settings = scope.options, scope.run.settings
     if options.group_limit or "groups" in name_list(options.neutral):
         options = replace(options, groups=options.groups or settings["groups"])
-    tape = Tape(_market(scope, options, exchange, joining), options, scope.panel.symbols, settings["entry"])
-    steps, strategies = np.searchsorted(tape.market.times, scope.panel.times), {}
-    for model in scope.models:
-        forecasts = rows_of(rows, model, scope.horizon).collect()
-        strategies[model] = Strategy(tape, forecasts, scope.horizon, unitless=scope.unitless(model))
-    portfolio = strategies[scope.models[0]].portfolio(-1)
+    tape = Tape(_market(scope, options), options, scope.panel.symbols, settings["entry"])
+    strategies = {
+        Ledger(model, scope): Strategy(tape, rows.collect(), scope.horizon, unitless=model in scope.unitless)
+        for model, rows in scope.forecasts.items()
+    }
+    portfolio = next(iter(strategies.values())).portfolio(-1)
+    steps = np.searchsorted(tape.market.times, scope.panel.times)
+    base = benchmark_of(tape, steps, settings["market"], shorts=portfolio.shorts)
+    periods = scope.periods.priced_in(base.growth)
+    traded = {one: _trade(one, strategy, steps, periods, base) for one, strategy in strategies.items()}
 
-    benchmark = benchmark_of(tape, steps, settings["market"], shorts=portfolio.shorts)
     member = np.logical_or.accumulate(tape.members[steps])
     stakes = np.where(member[:-1], _held_growth(tape, steps)[1:], 1).cumprod(axis=0)[:, member[-1]]
-
-    periods = scope.periods.priced_in(benchmark.growth)
-    traded = {
-        name: _trade(name, one, tape, steps, capital, periods, benchmark) for name, one in strategies.items()
-    }
-    cautions = list(_cautions(tape, steps, periods, benchmark))
-    notes = [portfolio.describe(), *_assumptions(tape, steps, capital, shorts=portfolio.shorts)]
-    if any(map(scope.unitless, scope.models)) and not options.replace:
+    passive = {BUY_AND_HOLD: np.append(1, stakes.mean(axis=1)), BENCHMARK: base.growth}
+    notes = [portfolio.describe(), *_assumptions(tape, steps, scope.capital, shorts=portfolio.shorts)]
+    if scope.unitless and not options.replace:
         notes.append(f"Scores with no unit are set against costs as if their IC were {ASSUMED_IC}.")
-    return Outcome(traded, np.append(1, stakes.mean(axis=1)), notes, cautions, benchmark[:2])
+    found = summed_up(scope, {ledger: result for ledger, (result, _) in traded.items()}, passive, notes)
+    chosen = options.portfolio or "long"
+    found.summary["portfolio"] = chosen if isinstance(chosen, str) else type(chosen).__name__
+    found.summary["benchmark"] = {"name": base.name, **periods.performance(base.growth)}
+    found.summary["cautions"] += _cautions(tape, steps, periods, base)
+    excess = (found.curves["net"] / np.resize(base.growth, len(found.curves))).fill_nan(None)
+    positions = pl.concat(held for _, held in traded.values())
+    return replace(found, curves=found.curves.with_columns(excess=excess), positions=positions)
 
 
-def _market(
-    scope: Scope, options: TradingOptions, exchange: str | None, joining: Mapping[str, Any]
-) -> Market:
+def _market(scope: Scope, options: BacktestOptions) -> Market:
     """The run's bars, with the columns that were joined to it and those that are joined now."""
     quotes = scope.run.quote_source
-    bare = replace(quoted_bars(quotes, scope.run.settings["step_ms"]), notes={"exchange": exchange})
+    bare = replace(quoted_bars(quotes, scope.run.settings["step_ms"]), notes={"exchange": scope.exchange})
     market = with_own_columns(bare, quotes, options.named_columns, MOST_TRAITS)
-    if joining["join"] is not None:
+    if options.join is not None:
         known = {key(name) for name in (*market.extras, *market.fields)}
+        joining = {name: getattr(options, name) for name in ("join", "lag", "expire", "columns")}
         more = joined(bare, carry=[one for one in options.named_columns if key(one) not in known], **joining)
         extras, categories = {**market.extras, **more.extras}, {**market.categories, **more.categories}
         market = replace(market, extras=extras, categories=categories)
@@ -105,15 +107,11 @@ def benchmark_of(tape: Tape, steps: Array, indexes: list[str], *, shorts: bool) 
 
 
 def _trade(
-    model: str,
-    strategy: Strategy,
-    tape: Tape,
-    steps: Array,
-    capital: float,
-    periods: Periods,
-    base: Benchmark,
-) -> Traded:
-    account, first = Account(capital, np.zeros(len(tape.rules))), int(steps[0])
+    ledger: Ledger, strategy: Strategy, steps: Array, periods: Periods, base: Benchmark
+) -> tuple[Result, pl.DataFrame]:
+    """One model's result, and its positions."""
+    tape = strategy.tape
+    account = Account(ledger.capital, np.zeros(len(tape.rules)))
     history, decided, failures = [Settlement([], 0, 0, 0, 0)], 0, []
     for step in steps[1:].tolist():
         try:
@@ -125,27 +123,36 @@ def _trade(
             raise failures[-1]
         history.append(account.settle(tape, step))
 
-    fills = fill_table([fill for one in history for fill in one.fills]).with_columns(pl.col("step") - first)
+    fills = [fill for one in history for fill in one.fills]
     borrow, ordered, unfilled, doubt = np.array([one[1:] for one in history]).T
-    ledger = Ledger(len(steps), capital, reinvested=True)
-    shares = ledger.add(fills, tape.marks[steps], tape.market.symbols)
+    shares = ledger.add(fills, tape.marks[steps], tape.market.symbols, int(steps[0]))
     ledger.charge(borrow)
-    held, listed = positions(shares, tape, steps, ledger.value, base.weights)
-    excess = ledger.annual_excess(periods, base.growth)
+    held, table = positions(shares, tape, steps, ledger, base.weights)
+
+    result, net = ledger.result(), ledger.growth()
+    rated = not (result["few_trades"] or result["wiped_out"])
+    # The mean return of an account that lost everything would mislead.
+    excess = -100.0 if result["wiped_out"] else periods.annual_lead(net, base.growth)
+    turnover, orders = (
+        periods.annual_percent(ledger.traded / ledger.size),
+        ledger.fills.filter(reason="order"),
+    )
     lead = None if base.equal is None else periods.annual_lead(base.equal, base.growth)
-    figures = BarFigures(
+    result["break_even_bp"] = (
+        (result["cost_bp"] or 0) + BASIS_POINTS * excess / turnover if turnover else None
+    )
+    result["excess"] = periods.excess(excess, net, base.growth, rated=rated)
+    result["by_year"] += periods.by_year(net, base.growth, orders["timestamp"], rated=rated)
+    result["portfolio"] = BarFigures(
         cash_percent=float(100 * (1 - held[min(1, len(held) - 1) :].sum(axis=1).mean())),
         largest_active_percent=float(100 * np.abs(held - base.weights)[1:].max(initial=0)),
         unfilled_percent=float(100 * unfilled.sum() / max(ordered.sum(), 1e-9)),
         days_without_solution=len(failures),
         doubtful_profit=round(float(doubt.sum()), 2),
-        capacity=capacity(fills.filter(reason="order"), tape, steps, ledger, periods, excess),
+        capacity=capacity(orders, tape, steps, ledger, periods, excess),
         attribution=attribution(held - base.weights, tape, steps, ledger, periods, excess, lead),
     )
-    named = named_fills(model, Panel(tape.market.times[steps], tape.market.symbols), fills)
-    return Traded(
-        ledger, named, bars=figures, positions=listed.insert_column(0, pl.lit(model).alias("model"))
-    )
+    return result, table
 
 
 def _cautions(tape: Tape, steps: Array, periods: Periods, base: Benchmark) -> Iterator[str]:

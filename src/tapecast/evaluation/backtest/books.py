@@ -1,6 +1,5 @@
 """Trading on an order book: round trips that cross the spread, one at a time per stock."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,73 +12,59 @@ import polars as pl
 from tapecast.errors import InputError, option
 from tapecast.evaluation.backtest.best_quotes import BUY, SELL, Book, books_of
 from tapecast.evaluation.backtest.execution import ExecutionCosts, ParentOrder
-from tapecast.evaluation.backtest.ledger import Ledger, fill_table
-from tapecast.evaluation.backtest.scope import Outcome, Scope, Traded, named_fills
+from tapecast.evaluation.backtest.ledger import Backtest, Ledger, summed_up
+from tapecast.evaluation.backtest.scope import Scope
+from tapecast.evaluation.backtest.summary import BUY_AND_HOLD
 from tapecast.evaluation.panel import Panel
 from tapecast.evaluation.records import run_clock
 from tapecast.market.market import Array, Clock
 from tapecast.market.time.durations import format_step, parse_steps
 from tapecast.trading.account import Fill
 from tapecast.trading.rules import RULES, Rules
+from tapecast.trading.signals import traded_forecast
 
 CELLS_AT_ONCE = 200_000  # stocks' books are traded apart, so a few at a time bound the memory
 
 
-def trade_books(
-    scope: Scope,
-    rules: Sequence[Rules],
-    capital: float,
-    latency: str | None,
-    order_size: float | None,
-    order_duration: int | str | None,
-) -> Outcome:
+def trade_books(scope: Scope) -> Backtest:
     symbols, steps, clock = scope.panel.symbols, len(scope.days), run_clock(scope.run.settings)
-    delay = 1 if latency is None else _steps_late(str(latency), clock)
-    order = _parent_order(order_size, order_duration, scope.horizon, delay, clock)
-    stake, at_once = capital / len(symbols), max(1, CELLS_AT_ONCE // steps)
-    ledgers = {model: Ledger(steps, capital, reinvested=False) for model in scope.models}
-    costs = {model: ExecutionCosts(steps, order) for model in scope.models}
-    fills: dict[str, list[pl.DataFrame]] = {model: [] for model in scope.models}
-    held, notes = np.zeros(steps), _assumptions(rules, stake, format_step(clock, delay) if delay else "0s")
+    delay = 1 if scope.options.latency is None else _steps_late(str(scope.options.latency), clock)
+    order = _parent_order(scope, delay, clock)
+    stake, at_once = scope.capital / len(symbols), max(1, CELLS_AT_ONCE // steps)
+    accounts = {Ledger(model, scope): ExecutionCosts(steps, order) for model in scope.models}
+    notes = _assumptions(scope.rules, stake, format_step(clock, delay) if delay else "0s")
+    held = np.zeros(steps)
     for first in range(0, len(symbols), at_once):
         group = Panel(scope.panel.times, symbols[first : first + at_once])
-        quotes = scope.run.quote_source.lazy().filter(pl.col("symbol").is_in(group.symbols))
-        books = books_of(group, quotes, scope.days, scope.stretch, rules[first : first + at_once])
+        in_group = pl.col("symbol").is_in(group.symbols)
+        quotes = scope.run.quote_source.lazy().filter(in_group)
+        books = books_of(group, quotes, scope.days, scope.stretch, scope.rules[first : first + at_once])
         for book in books:
             held += book.held / len(symbols)
             notes += _remarks(book, stake)
-        for model in scope.models:
-            forecast = scope.forecast(model, group)
-            made: list[Fill] = []
+        for ledger, execution in accounts.items():
+            rows, fills = scope.forecasts[ledger.model].filter(in_group), list[Fill]()
+            (forecast,) = group.arrays(rows, traded_forecast(rows))
             for column, book in enumerate(books):
-                costs[model].add(book, forecast[:, column])
-                if not scope.unitless(model):
-                    made += BookTrader(book, column, stake, scope.horizon, delay).trade(forecast[:, column])
-            table = fill_table(made)
-            ledgers[model].add(table, np.column_stack([book.marks for book in books]), group.symbols)
-            fills[model].append(named_fills(model, group, table))
-    if any(map(scope.unitless, scope.models)):
+                execution.add(book, forecast[:, column])
+                if ledger.model not in scope.unitless:
+                    fills += BookTrader(book, column, stake, scope.horizon, delay).trade(forecast[:, column])
+            ledger.add(fills, np.column_stack([book.marks for book in books]), group.symbols)
+    if scope.unitless:
         notes.append("Scores with no unit cannot be set against the spread, so they make no round trips.")
-    in_order = {model: pl.concat(fills[model]).sort("timestamp", maintain_order=True) for model in fills}
-    traded = {model: Traded(ledgers[model], in_order[model], costs[model].summary()) for model in fills}
-    return Outcome(traded, held, list(dict.fromkeys(notes)))
+    results = {ledger: ledger.result() | {"execution": costs.summary()} for ledger, costs in accounts.items()}
+    return summed_up(scope, results, {BUY_AND_HOLD: held}, list(dict.fromkeys(notes)))
 
 
-def _parent_order(
-    size: float | None, duration: int | str | None, horizon: int, latency: int, clock: Clock
-) -> ParentOrder:
-    if size is not None and not 0 < size < math.inf:
-        raise InputError(f"{option('--order-size')} must be a positive number of shares, not {size:g}.")
-    stride = max(horizon, latency + 1)
-    slices, rest = divmod(
-        parse_steps(stride if duration is None else duration, clock, option("--order-duration")), stride
-    )
-    if rest:
+def _parent_order(scope: Scope, latency: int, clock: Clock) -> ParentOrder:
+    stride, duration = max(scope.horizon, latency + 1), scope.options.order_duration
+    steps = stride if duration is None else parse_steps(duration, clock, option("--order-duration"))
+    if steps % stride:
         raise InputError(
             f"An order is worked in slices of {format_step(clock, stride)}, so {option('--order-duration')} "
             f"must be a multiple of that. For shorter slices, choose another {option('--horizon')}."
         )
-    return ParentOrder(size, slices, latency, stride - latency)
+    return ParentOrder(scope.options.order_size, steps // stride, latency, stride - latency)
 
 
 def _steps_late(latency: str, clock: Clock) -> int:

@@ -6,35 +6,17 @@ into equal slices, one per horizon. The ways differ only in how they trade a sli
 
 import math
 from dataclasses import dataclass
-from typing import TypedDict
 
 import numpy as np
 from scipy.ndimage import minimum_filter1d
 
 from tapecast.evaluation.backtest.best_quotes import BUY, SELL, Book
+from tapecast.evaluation.backtest.summary import Cost, Execution
 from tapecast.evaluation.scoring.significance import Evidence
 from tapecast.market.market import Array
 from tapecast.trading.rules import BASIS_POINTS
 
 WAYS = ("schedule", "resting", "forecast")
-
-
-class Cost(TypedDict):
-    cost_bp: float  # with fees
-    risk_bp: float  # its standard deviation over orders
-    saving_bp: float  # against the schedule
-    interval: list[float] | None  # of the saving
-
-
-class Execution(TypedDict):
-    orders: int
-    size: float | None  # in shares or contracts; None is too small to matter
-    slices: int
-    half_spread_bp: float
-    filled_percent: float  # of what rested
-    schedule: Cost  # half of the slices cross the spread at their start, and half at their end
-    resting: Cost  # a slice rests at the best price, and what is left of it crosses at its end
-    forecast: Cost  # it crosses at its start if the price is forecast to move against it, or else at its end
 
 
 @dataclass(frozen=True)

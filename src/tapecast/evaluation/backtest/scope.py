@@ -1,91 +1,44 @@
-"""What the backtests of bars and of books share: the models, the period and the shape of the outcome."""
+"""What a backtest trades: which models, horizon, symbols and steps, under which rules, and with how much."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from tapecast.errors import InputError
-from tapecast.evaluation.backtest.execution import Execution
-from tapecast.evaluation.backtest.ledger import Ledger, Periods
-from tapecast.evaluation.backtest.summary import BarFigures
+from tapecast.evaluation.backtest.periods import Periods
 from tapecast.evaluation.panel import NO_CHANGE, Panel, calendar, distinct, rows_of
 from tapecast.evaluation.records import horizon_label, run_clock
 from tapecast.evaluation.run import Run
 from tapecast.market.by_symbol import Spellings
-from tapecast.market.market import Array
 from tapecast.market.time.durations import parse_steps
-from tapecast.names import listed
-from tapecast.trading.signals import traded_forecast
+from tapecast.names import listed, name_list
+from tapecast.trading.options import BAR_CAPITAL, BOOK_STAKE, BacktestOptions
 
 
-class Traded(NamedTuple):
-    """One model's trades."""
-
-    ledger: Ledger
-    fills: pl.DataFrame
-    execution: Execution | None = None  # books
-    bars: BarFigures | None = None
-    positions: pl.DataFrame | None = None  # bars
-
-
-class Outcome(NamedTuple):
-    models: dict[str, Traded]
-    buy_and_hold: Array
-    assumptions: list[str]
-    cautions: Sequence[str] = ()
-    benchmark: tuple[str, Array] | None = None  # its name and its growth, NaN where it has no price
-
-
-@dataclass(frozen=True, eq=False)
 class Scope:
-    run: Run
-    models: list[str]
-    horizon: int
-    panel: Panel  # from the first forecast to the last one's outcome
-    days: Array
-    stretch: Array
+    def __init__(self, run: Run, options: BacktestOptions) -> None:
+        self.run, self.options, is_book = run, options, run.settings["kind"] == "book"
+        self.horizon = _choose_horizon(run, options.horizon)
+        self.models = _choose_models(run, name_list(options.model))
+        self.forecasts = {
+            name: rows_of(run.forecast_source.lazy(), name, self.horizon) for name in self.models
+        }
+        self.unitless = [name for name in self.models if name.partition("#")[0] in run.settings["unitless"]]
 
-    @classmethod
-    def of(
-        cls, run: Run, models: Sequence[str], asked: int | str | None, targets: Sequence[str] = ()
-    ) -> "Scope":
-        horizon = _choose_horizon(run, asked)
-        forecasts = Panel.of(rows_of(run.forecast_source.lazy(), NO_CHANGE, horizon))
-        steps = calendar(run.quote_source)
-        times, days = steps["timestamp"].to_numpy(), steps["day"].to_numpy()
-        first, last = np.searchsorted(times, forecasts.times[[0, -1]])
-        stop = last + horizon + 1
-        if run.settings["kind"] == "book":  # quotes may run on into a morning that was not tested
+        # From the first forecast to the last one's outcome.
+        offered = Panel.of(rows_of(run.forecast_source.lazy(), NO_CHANGE, self.horizon))
+        times, days, stretch = (column.to_numpy() for column in calendar(run.quote_source))
+        first, last = np.searchsorted(times, offered.times[[0, -1]])
+        stop = last + self.horizon + 1
+        if is_book:  # quotes may run on into a morning that was not tested
             stop = min(stop, np.searchsorted(days, days[last], side="right"))
-        period = slice(first, stop)
-        panel = Panel(times[period], _choose_symbols(forecasts.symbols, targets))
-        stretch = steps["stretch"].to_numpy()
-        return cls(run, _choose_models(run, models), horizon, panel, days[period], stretch[period])
+        self.panel = Panel(times[first:stop], _choose_symbols(offered.symbols, name_list(options.target)))
+        self.days, self.stretch = days[first:stop], stretch[first:stop]
+        self.periods = Periods.of(self.days, run.settings["kind"], run.settings["step_ms"])
 
-    @property
-    def periods(self) -> Periods:
-        return Periods.of(self.days, self.run.settings["kind"], self.run.settings["step_ms"])
-
-    def forecast(self, model: str, panel: Panel) -> Array:
-        """The model's forecast from the first price that can be traded, where it gives one."""
-        rows = rows_of(self.run.forecast_source.lazy(), model, self.horizon)
-        rows = rows.with_columns(forecast=traded_forecast(rows))
-        return panel.arrays(rows.filter(pl.col("symbol").is_in(panel.symbols)), "forecast")[0]
-
-    def unitless(self, model: str) -> bool:
-        return model.partition("#")[0] in self.run.settings["unitless"]
-
-
-def named_fills(model: str, panel: Panel, table: pl.DataFrame) -> pl.DataFrame:
-    return table.select(
-        pl.repeat(model, len(table), dtype=pl.String).alias("model"),
-        pl.Series("timestamp", panel.times[table["step"].to_numpy()]),
-        pl.Series("symbol", panel.symbols).gather(table["column"]),
-        pl.exclude("step", "column"),
-    )
+        self.exchange = options.exchange or run.details.get("reading", {}).get("exchange")
+        self.rules = options.rules_of(self.panel.symbols, self.exchange, options.maker_bp)
+        self.capital = options.capital or (BOOK_STAKE * len(self.rules) if is_book else BAR_CAPITAL)
 
 
 def _choose_symbols(known: tuple[str, ...], targets: Sequence[str]) -> tuple[str, ...]:

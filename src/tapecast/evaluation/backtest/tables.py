@@ -1,150 +1,117 @@
-"""A backtest as tables of text, shared by the terminal and the report."""
+"""A backtest as tables and sentences, for the terminal and the report."""
 
-from tapecast.evaluation.backtest.engine import BENCHMARK, BUY_AND_HOLD
-from tapecast.evaluation.backtest.summary import Performance, Result, Summary
-from tapecast.presentation import MISSING, Row, number
+from collections.abc import Iterator
+from typing import Any
+
+from tapecast.evaluation.backtest.summary import BENCHMARK, BUY_AND_HOLD, Execution, Result, Summary
+from tapecast.presentation import MISSING, Row, Table, filled, number
 
 _UNITS = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
 
-
-def backtest_table(summary: Summary) -> list[Row]:
-    """One row per model, then the benchmark and buy-and-hold."""
-    rows = [
-        _returns(result["model"], result["gross"], result["net"])
-        | {
-            "Turnover %/day": number(result["daily_turnover_percent"], ".1f"),
-            "Fills": number(result["fills"], ","),
-            "Cost bp": number(result["cost_bp"], ".1f"),
-            "Break-even bp": number(result["break_even_bp"], ".1f"),
-        }
-        for result in summary["results"]
-    ]
-    passive: dict[str, Performance | None] = {BENCHMARK: summary["benchmark"]}
-    passive[BUY_AND_HOLD] = summary["buy_and_hold"]
-    blank = dict.fromkeys(rows[0], MISSING)
-    return rows + [blank | _returns(name, held, held) for name, held in passive.items() if held]
-
-
-def excess_table(summary: Summary) -> list[Row]:
-    return [
-        {
-            "Model": result["model"],
-            "Excess %/year": number(excess["annual_percent"], ".1f"),
-            "95% interval": span(excess["interval"], 1),
-            "Info. ratio": number(excess["information_ratio"], ".2f"),
-            "Tracking error %": number(excess["tracking_error_percent"], ".1f"),
-            "Turnover %/day": number(result["daily_turnover_percent"], ".1f"),
-            "Cost bp": number(result["cost_bp"], ".1f"),
-            "Break-even bp": number(result["break_even_bp"], ".1f"),
-        }
-        for result in summary["results"]
-        if (excess := result["excess"])
-    ]
-
-
-def capacity_table(summary: Summary) -> list[Row]:
-    rows = []
-    for result in summary["results"]:
-        if result["portfolio"] and result["fills"] and not result["wiped_out"]:
-            capacity, row = result["portfolio"]["capacity"], {"Model": result["model"]}
-            for scale, excess in capacity["by_size"].items():
-                row[f"At {money(float(scale) * summary['capital'])}"] = number(excess, ".1f")
-            if capacity["by_size"]:
-                gone = capacity["gone_at"]
-                row["Largest size"] = MISSING if gone is None else money(gone) if gone else "none"
-            for fill, excess in capacity["by_fill"].items():
-                row[f"At the {fill.replace('vwap', 'VWAP')}"] = number(excess, ".1f")
-            rows.append(row)
-    return rows
-
-
-def attribution_table(summary: Summary) -> list[Row]:
-    return [
-        {
-            "Model": result["model"],
-            "Selection": number(figures["attribution"]["selection_percent"], ".1f"),
-            "Factors": number(figures["attribution"]["factors_percent"], ".1f"),
-            "Costs": number(figures["attribution"]["costs_percent"], ".1f"),
-            "Cash held %": number(figures["cash_percent"], ".1f"),
-            "Largest active %": number(figures["largest_active_percent"], ".1f"),
-            "Orders unfilled %": number(figures["unfilled_percent"], ".1f"),
-            "Holdings ended": number(result["ended"], ","),
-        }
-        for result in summary["results"]
-        if (figures := result["portfolio"]) and not result["wiped_out"]
-    ]
+_TRADING = {
+    "Turnover %/day": "{daily_turnover_percent:.1f}",
+    "Cost bp": "{cost_bp:.1f}",
+    "Break-even bp": "{break_even_bp:.1f}",
+}
+_EXCESS = {
+    "Model": "{model}",
+    "Excess %/year": "{excess[annual_percent]:.1f}",
+    "95% interval": "{excess[interval]:.1f}",
+    "Info. ratio": "{excess[information_ratio]:.2f}",
+    "Tracking error %": "{excess[tracking_error_percent]:.1f}",
+}
+_ATTRIBUTION = {
+    "Model": "{model}",
+    "Selection": "{portfolio[attribution][selection_percent]:.1f}",
+    "Factors": "{portfolio[attribution][factors_percent]:.1f}",
+    "Costs": "{portfolio[attribution][costs_percent]:.1f}",
+    "Cash held %": "{portfolio[cash_percent]:.1f}",
+    "Largest active %": "{portfolio[largest_active_percent]:.1f}",
+    "Orders unfilled %": "{portfolio[unfilled_percent]:.1f}",
+    "Holdings ended": "{ended:,}",
+}
+_RETURNS = {
+    "Model": "{model}",
+    "Gross %": "{gross[return_percent]:.2f}",
+    "Net %": "{net[return_percent]:.2f}",
+    "Gross Sharpe": "{gross[sharpe]:.2f}",
+    "Net Sharpe": "{net[sharpe]:.2f}",
+    "Drawdown %": "{net[drawdown_percent]:.2f}",
+    "Fills": "{fills:,}",
+}
+_DETAILS = ("Gross Sharpe", "Fills")  # only in the full form
+_YEARS = {
+    "Year": "{year}",
+    "Net %": "{net_percent:.1f}",
+    "Benchmark %": "{benchmark_percent:.1f}",
+    "Excess %": "{excess_percent:.1f}",
+    "Information ratio": "{information_ratio:.2f}",
+    "Trades": "{fills:,}",
+}
+_FACTORS = {
+    "Factor or group": "{name}",
+    "Active exposure": "{exposure:+.3f}",
+    "Excess %/year": "{annual_percent:.2f}",
+}
+_STOCKS = {
+    "Stock": "{name}",
+    "Profit": "{profit:,.0f}",
+    "Costs": "{costs:,.0f}",
+    "Profit bp": "{profit_bp:.2f}",
+    "Fills": "{fills:,}",
+}
+_WAYS = {
+    "Way": "{name}",
+    "Cost bp": "{cost_bp:.3f}",
+    "Risk bp": "{risk_bp:.2f}",
+    "Saving bp": "{saving_bp:.3f}",
+    "95% interval": "{interval:.3f}",
+}
 
 
-def factor_table(result: Result) -> list[Row]:
-    factors = result["portfolio"]["attribution"]["by_factor"] if result["portfolio"] else {}
-    return [
-        {
-            "Factor or group": name,
-            "Active exposure": number(factor["exposure"], "+.3f"),
-            "Excess %/year": number(factor["annual_percent"], ".2f"),
-        }
-        for name, factor in factors.items()
-    ]
-
-
-def year_table(result: Result) -> list[Row]:
-    return [
-        {
-            "Year": str(year["year"]),
-            "Net %": number(year["net_percent"], ".1f"),
-            "Benchmark %": number(year["benchmark_percent"], ".1f"),
-            "Excess %": number(year["excess_percent"], ".1f"),
-            "Information ratio": number(year["information_ratio"], ".2f"),
-            "Trades": number(year["fills"], ","),
-        }
-        for year in result["by_year"]
-    ]
-
-
-def stock_table(result: Result) -> list[Row]:
-    return [
-        {
-            "Stock": symbol,
-            "Profit": number(stock["profit"], ",.0f"),
-            "Costs": number(stock["costs"], ",.0f"),
-            "Profit bp": number(stock["profit_bp"], ".2f"),
-            "Fills": number(stock["fills"], ","),
-        }
-        for symbol, stock in result["by_symbol"].items()
-    ]
-
-
-def execution_table(summary: Summary) -> list[Row]:
-    """The schedule and resting use no forecast, so they stand once."""
-    timed = [(result["model"], one) for result in summary["results"] if (one := result["execution"])]
-    ways = [("Cross on a schedule", one["schedule"]) for _, one in timed[:1]]
-    ways += [(f"Rest ({one['filled_percent']:.0f}% fills)", one["resting"]) for _, one in timed[:1]]
-    ways += [(f"Follow {model}", one["forecast"]) for model, one in timed]
-    return [
-        {
-            "Way": way,
-            "Cost bp": number(cost["cost_bp"], ".3f"),
-            "Risk bp": number(cost["risk_bp"], ".2f"),
-            "Saving bp": number(cost["saving_bp"] if place else None, ".3f"),
-            "95% interval": span(cost["interval"] if place else None, 3),
-        }
-        for place, (way, cost) in enumerate(ways)
-    ]
-
-
-def execution_title(summary: Summary) -> str:
-    order = next(filter(None, (result["execution"] for result in summary["results"])), None)
-    what = f"an order of {order['size']:,.12g}" if order and order["size"] else "a small order"
-    slices = f" in {order['slices']:,} slices" if order and order["slices"] > 1 else ""
-    return f"Cost of {what}{slices}, against its arrival price"
+def backtest_tables(summary: Summary, *, full: bool) -> Iterator[Table]:
+    """What matters most for bars or for books, or all. A table may have no rows."""
+    results, benchmark = summary["results"], summary["benchmark"]
+    if benchmark:
+        note = "Net returns over the benchmark's. Break-even is the cost at which the excess would be zero."
+        yield Table(f"Against {benchmark['name']}, after costs", filled(results, _EXCESS | _TRADING), note)
+        solvent = [result for result in results if not result["wiped_out"]]
+        rows = [_capacity(result, summary["capital"]) for result in solvent if result["fills"]]
+        note = (
+            "In % a year, for the same trades in proportion. A portfolio that is built for a larger account "
+            "trades less, and keeps more."
+        )
+        yield Table("The excess of the same trades at other sizes and prices", rows, note)
+        note = (
+            "Factors are those of the risk model, and selection is the rest. The three add up to the excess."
+        )
+        yield Table("Where the excess came from, in % a year", filled(solvent, _ATTRIBUTION), note)
+    if full or not benchmark:
+        columns = {name: cell for name, cell in _RETURNS.items() if full or name not in _DETAILS}
+        yield _totals(summary, columns | _TRADING)
+    for place, result in enumerate(results if full else results[:1]):
+        model, figures = result["model"], result["portfolio"]
+        if len(result["by_year"]) > 1:
+            yield Table(f"{model} by year", filled(result["by_year"], _YEARS), folded=place > 0)
+        if not figures:
+            rows = filled(_named(result["by_symbol"]), _STOCKS)
+            yield Table(f"{model} by stock, after costs", rows, folded=place > 0)
+        elif full:
+            rows = filled(_named(figures["attribution"]["by_factor"]), _FACTORS)
+            note = (
+                "The mean exposure, less the benchmark's: a beta for the market, a share of the account for "
+                "a group, and standard deviations for a trait."
+            )
+            yield Table(f"{model} by factor and group", rows, note, folded=True)
+    if timed := _executions(summary):
+        yield _execution(timed)
 
 
 def worth_without_trades(summary: Summary) -> str:
     """Empty unless the forecasts are of books, and no model made a round trip."""
-    timed = [(result["model"], one) for result in summary["results"] if (one := result["execution"])]
-    if not timed or any(result["fills"] for result in summary["results"]):
+    if not (timed := _executions(summary)) or any(result["fills"] for result in summary["results"]):
         return ""
-    model, execution = max(timed, key=lambda pair: pair[1]["forecast"]["saving_bp"])
+    model, execution = max(timed.items(), key=lambda pair: pair[1]["forecast"]["saving_bp"])
     cost, text = execution["forecast"], "The forecasts make no round trip across the spread"
     if not (cost["interval"] and cost["interval"][0] > 0):
         return f"{text}, and none clearly saves on an order that must be done anyway."
@@ -158,23 +125,61 @@ def leak_warning(summary: Summary) -> str:
     return f"Nobody could earn these figures. {summary['leak']}" if summary["leak"] else ""
 
 
-def money(amount: float) -> str:
+def _totals(summary: Summary, columns: Row) -> Table:
+    rows = filled(summary["results"], columns)
+    for name, held in ((BENCHMARK, summary["benchmark"]), (BUY_AND_HOLD, summary["buy_and_hold"])):
+        if held:
+            untraded = dict.fromkeys(summary["results"][0]) | {"model": name, "gross": held, "net": held}
+            rows += filled([untraded], columns)
+    note = (
+        "Cost and break-even are per unit of value bought or sold: the trades pay only while the cost is "
+        "below break-even. Buy-and-hold has equal stakes and no costs. A Sharpe ratio needs fills on "
+        "ten steps."
+    )
+    return Table("Over the whole test", rows, note)
+
+
+def _capacity(result: Result, capital: float) -> Row:
+    assert result["portfolio"]
+    capacity, row = result["portfolio"]["capacity"], {"Model": result["model"]}
+    for scale, excess in capacity["by_size"].items():
+        row[f"At {_money(float(scale) * capital)}"] = number(excess, ".1f")
+    if capacity["by_size"]:
+        gone = capacity["gone_at"]
+        row["Largest size"] = MISSING if gone is None else _money(gone) if gone else "none"
+    for fill, excess in capacity["by_fill"].items():
+        row[f"At the {fill.replace('vwap', 'VWAP')}"] = number(excess, ".1f")
+    return row
+
+
+def _execution(timed: dict[str, Execution]) -> Table:
+    order = next(iter(timed.values()))  # the schedule and resting use no forecast, so they stand once
+    ways = {
+        "Cross on a schedule": {**order["schedule"], "saving_bp": None, "interval": None},
+        f"Rest ({order['filled_percent']:.0f}% fills)": order["resting"],
+        **{f"Follow {model}": one["forecast"] for model, one in timed.items()},
+    }
+    what = f"an order of {order['size']:,.12g}" if order["size"] else "a small order"
+    slices = f" in {order['slices']:,} slices" if order["slices"] > 1 else ""
+    note = (
+        "The mean over purchases and sales, with fees; risk is its standard deviation. A slice lasts one "
+        "horizon. Following a model, it crosses the spread at once if the price is forecast to move against "
+        "it, and otherwise at its end. A resting slice is last in the queue, and what is left of it crosses "
+        "at its end. Savings are against the schedule."
+    )
+    return Table(f"Cost of {what}{slices}, against its arrival price", filled(_named(ways), _WAYS), note)
+
+
+def _executions(summary: Summary) -> dict[str, Execution]:
+    return {result["model"]: one for result in summary["results"] if (one := result["execution"])}
+
+
+def _named(records: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{"name": name, **record} for name, record in records.items()]
+
+
+def _money(amount: float) -> str:
     """To three digits: `2.5M`."""
     amount = float(f"{amount:.3g}")
     size, unit = next(((size, unit) for size, unit in _UNITS if amount >= size), (1, ""))
     return f"{amount / size:g}{unit}"
-
-
-def span(ends: list[float] | None, digits: int) -> str:
-    return f"{ends[0]:.{digits}f} to {ends[1]:.{digits}f}" if ends else MISSING
-
-
-def _returns(name: str, gross: Performance, net: Performance) -> Row:
-    return {
-        "Model": name,
-        "Gross %": number(gross["return_percent"], ".2f"),
-        "Net %": number(net["return_percent"], ".2f"),
-        "Gross Sharpe": number(gross["sharpe"], ".2f"),
-        "Net Sharpe": number(net["sharpe"], ".2f"),
-        "Drawdown %": number(net["drawdown_percent"], ".2f"),
-    }
