@@ -1,6 +1,7 @@
 """Digests of content and of code, which name stored results so that a stale one is never found."""
 
 import hashlib
+import json
 import os
 import sys
 from collections.abc import Iterable
@@ -70,6 +71,10 @@ def edited_modules() -> list[str]:
 def file_checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def json_checksum(document: Any, *, sort_keys: bool = False) -> str:
+    return hashlib.sha256(json.dumps(document, sort_keys=sort_keys).encode()).hexdigest()
 
 
 @cache

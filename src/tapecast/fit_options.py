@@ -92,6 +92,8 @@ class FitOptions(Options):
             )
         if self.seed < 0:
             raise InputError(f"{option('--seed')} cannot be negative, as {self.seed} is.")
+        if self.device not in ("auto", "cpu", "cuda"):
+            raise InputError(f"There is no {option('--device')} {self.device!r}. Choose auto, cpu or cuda.")
         vars(self).update(
             label=self.label.strip().lower(),
             target=tuple(name_list(self.target)) or None,

@@ -2,7 +2,6 @@ import errno
 import json
 import os
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,7 +33,7 @@ def kilobyte(name, made):
         made.append(name)
         return np.full(1000, ord(name), np.uint8)
 
-    array = cache.cached([name], (1000,), np.uint8, make)
+    array = cache.cached([name], make)
     assert (array == ord(name)).all()
     return array
 
@@ -91,28 +90,29 @@ def test_a_damaged_entry_is_rebuilt(damage):
 
 
 def test_the_entry_used_longest_ago_makes_room(monkeypatch):
-    monkeypatch.setenv("TAPECAST_CACHE_GB", "2.5e-6")
+    monkeypatch.setenv("TAPECAST_CACHE_GB", "3e-6")
     made = []
     for name in "abacab":
         kilobyte(name, made)
         for path, status in cache.entries().items():  # file times are too coarse to tell these apart
             os.utime(path, (0, status.st_mtime - 10))
-        assert sum(status.st_size for status in cache.entries().values()) <= 2500
+        assert sum(status.st_size for status in cache.entries().values()) <= 3000
     assert made == ["a", "b", "c", "b"]
 
 
 def test_an_unusable_or_full_cache_costs_only_time(folder, monkeypatch):
-    def full(*_):
+    def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     made = []
     folder.write_text("a file in the way")
     kilobyte("a", made)
     folder.unlink()
-    monkeypatch.setattr(Path, "replace", full)
+    monkeypatch.setattr(np, "savez", full)
     kilobyte("a", made)
-    assert made == ["a", "a"]
-    assert not any(folder.iterdir())
+    kilobyte("a", made)
+    assert made == ["a", "a", "a"]
+    assert not any(file.stat().st_size for file in folder.iterdir())
 
 
 @pytest.mark.parametrize("size", ["lots", "-1", "nan", "inf"])
@@ -129,11 +129,12 @@ def test_the_command_shows_the_cache_and_clears_nothing_else(folder, capsys):
         return capsys.readouterr().out
 
     kilobyte("a", [])
+    (entry,) = folder.iterdir()
     (folder / "mine.array").write_text("the user's")
     assert json.loads(command("--json")) == {
         "folder": str(folder),
         "entries": 1,
-        "bytes": 1004,
+        "bytes": entry.stat().st_size,
         "capacity": 10**10,
     }
     assert "Entries: 0" in command("--clear")

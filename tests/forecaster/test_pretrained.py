@@ -101,3 +101,12 @@ def test_they_rank_a_real_watchlist_that_is_too_small_to_learn_from(real_data):
         bars, "crossflow", entry="next-close", test_from="2017-07-01", settings=SHORT, explain=False
     )
     assert run.leaderboard.filter(model="crossflow")["rank_ic"].item() > 0.02
+
+
+def test_a_clear_signal_that_the_pretrained_network_shares_is_not_called_shrunk():
+    market = simulate_bars(days=700, signal=0.3).market
+    model = Forecaster(index="SIMX", settings={"members": 1, "steps": 100}).fit(market)
+    own = model.fitted.state.calibrations[""][0]
+    assert own.slope > 0.7 > 0 > own.pretrained + 0.3  # the forecasts overstate only their pretrained part
+    assert not own.is_shrunk
+    assert model.cautions(market) == []

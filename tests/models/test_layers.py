@@ -12,7 +12,8 @@ from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
-from tapecast.features.bar_inputs import LEVELS, BarInputs
+from tapecast.features.bar_inputs import BarInputs
+from tapecast.features.levels import LEVELS
 from tapecast.models.registry import find, resolve
 from tapecast.models.torch.estimator import Shape
 from tapecast.models.torch.networks.deeplob import LadderConvolutions

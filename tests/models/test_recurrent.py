@@ -1,5 +1,7 @@
 """The compiled layers against PyTorch's own, in double precision."""
 
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -10,18 +12,16 @@ from tapecast.models.torch.devices import fixed_threads
 from tapecast.models.torch.networks import recurrences
 from tapecast.models.torch.networks.recurrent import GRU, LSTM
 
-LAYERS = [(LSTM, nn.LSTM), (GRU, nn.GRU)]
+BOTH_WAYS = [partial(LSTM, layers=2, bidirectional=True), partial(nn.LSTM, num_layers=2, bidirectional=True)]
+LAYERS = [(LSTM, nn.LSTM), (GRU, nn.GRU), BOTH_WAYS]
 
 
-def results_and_gradients(layer, x, states, *, inputs_learn):
-    dtype = layer.weight_ih_l0.dtype
-    x, states = (one.to(dtype, copy=True) for one in (x, states))
-    leaves = [*layer.parameters(), *([x.requires_grad_(), states.requires_grad_()] if inputs_learn else [])]
-    state = tuple(states) if isinstance(layer, nn.LSTM) else states[0]
-    outputs, last = layer(x, state if inputs_learn else None)
-    results = [outputs, *(last if isinstance(last, tuple) else [last])]
-    loss = sum((one * torch.arange(one.numel()).cos().view(one.shape)).sum() for one in results)
-    return [*results, *torch.autograd.grad(loss, leaves)]
+def results_and_gradients(layer, x, *, inputs_learn):
+    x = x.to(layer.weight_ih_l0.dtype, copy=True)
+    leaves = [*layer.parameters(), *([x.requires_grad_()] if inputs_learn else [])]
+    outputs = layer(x) if isinstance(layer, LSTM | GRU) else layer(x)[0]
+    loss = (outputs * torch.arange(outputs.numel()).cos().view(outputs.shape)).sum()
+    return [outputs, *torch.autograd.grad(loss, leaves)]
 
 
 @pytest.mark.parametrize(("ours", "theirs"), LAYERS)
@@ -34,12 +34,10 @@ def test_values_and_gradients_are_pytorchs(ours, theirs, sizes, scale, learn):
     torch.manual_seed(0)
     layer, reference = ours(inputs, width), theirs(inputs, width, batch_first=True).double()
     reference.load_state_dict(layer.state_dict())
-    x, states = scale * torch.randn(batch, steps, inputs), torch.randn(2, 1, batch, width)
+    x = scale * torch.randn(batch, steps, inputs)
     with fixed_threads(1):
-        found = results_and_gradients(layer, x, states, inputs_learn=learn)
-    for one, expected in zip(
-        found, results_and_gradients(reference, x, states, inputs_learn=learn), strict=True
-    ):
+        found = results_and_gradients(layer, x, inputs_learn=learn)
+    for one, expected in zip(found, results_and_gradients(reference, x, inputs_learn=learn), strict=True):
         tolerance = 2e-5 * max(1, expected.abs().max().item())
         torch.testing.assert_close(one.double(), expected, rtol=0, atol=tolerance)
 
@@ -47,7 +45,7 @@ def test_values_and_gradients_are_pytorchs(ours, theirs, sizes, scale, learn):
 @pytest.mark.parametrize("layer", [LSTM, GRU])
 def test_huge_inputs_saturate_and_nan_is_not_hidden(layer):
     with fixed_threads(1):
-        outputs, _ = layer(1, 9)(torch.tensor([1e30, -1e30, torch.nan]).view(3, 1, 1))
+        outputs = layer(1, 9)(torch.tensor([1e30, -1e30, torch.nan]).view(3, 1, 1))
     assert outputs[:2].abs().max() <= 1
     assert outputs[2].isnan().all()
 

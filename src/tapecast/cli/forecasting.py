@@ -129,7 +129,6 @@ def stream(
 
     A step is complete when a row of a later step comes, at the line {"complete": true}, or at the end.
     """
-    from tapecast.forecaster.intervals import with_quantiles
     from tapecast.live.journal import holds_state
     from tapecast.live.lines import serve
     from tapecast.live.stream import ROW_OPTIONS, Stream
@@ -138,7 +137,7 @@ def stream(
         if state and os.path.samestat(state.stat(), os.fstat(1)):
             raise InputError(f"{state} is both the --state and the output. Give each a file of its own.")
     forecaster = tapecast.Forecaster.load(model, device=device)
-    fitted, given = with_quantiles(forecaster.fitted, ranges.quantiles), reading.keywords()
+    fitted, given = forecaster.fitted.with_quantiles(ranges.quantiles), reading.keywords()
     resumes = holds_state(state)
     market = read_market(history, reading, fitted.spec) if history and not resumes else None
     for_rows = {name: given.pop(name) for name in ROW_OPTIONS if name in given}

@@ -1,6 +1,5 @@
 """The input sets for bars that need no fitting, and so serve any symbol, seen in training or not."""
 
-from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -87,43 +86,3 @@ def _relative(values: Array, market: Market) -> Array:
     """Each input's distance from its mean over the step's stocks."""
     totals = np.einsum("itn,tn->it", values, market.eligible, dtype=np.float64)
     return (values - (totals / market.eligible.sum(1).clip(1)).astype(np.float32)[..., None]) * market.present
-
-
-class BarWindows(BarInputs):
-    """The bar's fields as they are, for a network that scales each window by its own values.
-
-    A suspended stock rests at its last close, with no volume.
-    """
-
-    target = "return"
-
-    stream_state: ClassVar = {"running": "running", "resting": "resting"}
-
-    def __init__(self, window: int) -> None:
-        super().__init__("fields")
-        self.window, self.resting, self.schema = window, Running(), LEVELS
-
-    def advance(self, market: Market) -> Inputs:
-        inputs = super().advance(market)
-        # A window's prices wander about this far, so the label is on the scale of the scaled inputs.
-        unit = inputs.volatility * np.float32(np.sqrt(self.window))
-        return replace(inputs, values=bar_levels(market, self.resting).astype(np.float32), unit=unit)
-
-
-LEVELS = Schema(
-    (
-        *(Column(name, "price levels", "price") for name in ("open", "high", "low")),
-        Column("close", "price levels", "close"),
-        *(Column(name, bars.ACTIVITY, "size") for name in ("volume", "amount")),
-    )
-)
-
-
-def bar_levels(market: Market, running: Running) -> Array:
-    """The columns of `LEVELS`; zeros before a symbol's first bar."""
-    running.start(market.present)
-    last_close = running.recurrence(0, market.price)
-    levels = np.nan_to_num(np.stack([market.fields[name] for name in LEVELS.names], axis=-1))
-    for place in LEVELS.places("price", "close"):
-        levels[..., place] = np.where(market.present, levels[..., place], last_close)
-    return levels

@@ -1,13 +1,11 @@
 """A disk cache of arrays, named by a digest of everything that they depend on.
 
-An entry is the array's bytes and then a checksum. The entries used longest ago make room for new ones.
+An entry is in NumPy's zip format, whose checksum shows damage. Those used longest ago make room for new ones.
 """
 
 import os
 import re
 import shutil
-import uuid
-import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -20,8 +18,7 @@ from tapecast.errors import InputError
 from tapecast.market.market import Array
 
 _DEFAULT_GB = 10
-_ENTRY = re.compile(r"[0-9a-f]{64}(-[0-9a-f]{32})?\.array")  # with the middle part while it is written
-_CHECKSUM_BYTES = 4
+_ENTRY = re.compile(r"[0-9a-f]{64}\.array")
 
 
 def folder() -> Path:
@@ -54,44 +51,33 @@ def clear() -> None:
         path.unlink(missing_ok=True)
 
 
-def cached(causes: Iterable[Any], shape: tuple[int, ...], dtype: Any, make: Callable[[], Array]) -> Array:
+def cached(causes: Iterable[Any], make: Callable[[], Array]) -> Array:
     """What `make` returns, from the disk if it was made before. `causes` are all that it depends on."""
-    if np.prod(shape) * np.dtype(dtype).itemsize + _CHECKSUM_BYTES > capacity():
+    if not capacity():
         return make()
-    key = digest([code_digest(), shape, np.dtype(dtype), *causes])
-    path = folder() / f"{key}.array"
-    with suppress(OSError):
-        stored = np.fromfile(path, np.uint8)
-        content, checksum = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:].tobytes()
-        if checksum == _checksum(key, content.data):
-            with suppress(OSError):  # a read-only cache is still of use
-                os.utime(path)
-            return content.view(dtype).reshape(shape)
-    array = np.asarray(make(), dtype)
+    path = folder() / f"{digest([code_digest(), *causes])}.array"
+    with suppress(Exception), path.open("rb") as file:  # missing, half written, or damaged in any way
+        array = np.load(file)[path.stem]
+        with suppress(OSError):  # a read-only cache is still of use
+            os.utime(path)
+        return array
+    array = make()
     with suppress(OSError):  # a full or read-only disk costs only time
-        _store(path, array.tobytes())
+        if _made_room(array.nbytes):
+            path.unlink(missing_ok=True)
+            with path.open("xb") as entry:
+                np.savez(entry, **{path.stem: array})  # type: ignore[arg-type]
     return array
 
 
-def _checksum(key: str, content: bytes | memoryview) -> bytes:
-    return zlib.crc32(content, zlib.crc32(key.encode())).to_bytes(_CHECKSUM_BYTES)
-
-
-def _store(path: Path, content: bytes) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+def _made_room(size: int) -> bool:
+    folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     held = entries()
     used = sum(status.st_size for status in held.values())
     # Never more than half of the space to be had, since the run's own files must still fit.
-    room = min(capacity(), (used + shutil.disk_usage(path.parent).free) // 2) - len(content) - _CHECKSUM_BYTES
-    if room < 0:
-        return
+    room = min(capacity(), (used + shutil.disk_usage(folder()).free) // 2) - size
     for old, status in held.items():
-        if used > room:
+        if used > room >= 0:
             old.unlink(missing_ok=True)
             used -= status.st_size
-    draft = path.with_stem(f"{path.stem}-{uuid.uuid4().hex}")
-    try:
-        draft.write_bytes(content + _checksum(path.stem, content))
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    return room >= 0

@@ -9,10 +9,10 @@ from typing import ClassVar
 import numpy as np
 
 from tapecast import parallel
-from tapecast.features.bar_inputs import BarInputs, BarWindows
+from tapecast.features.bar_inputs import BarInputs
 from tapecast.features.book_inputs import BookInputs
 from tapecast.features.inputs import BuiltInInputs, Column, Inputs, InputSet, Schema
-from tapecast.features.levels import BarLevels, BookLevels, Scaler
+from tapecast.features.levels import BarLevels, BarWindows, BookLevels, Scaler
 from tapecast.features.pretrained_network import Weights
 from tapecast.features.user_columns import Encoding
 from tapecast.market.market import Array, Kind, Market
@@ -47,11 +47,9 @@ class Featurizer:
             return BookInputs(self.input_set, constants=self.constants)
         if self.scaler:
             return BarLevels(self.scaler, self.price_factors)
-        return (
-            BarWindows(self.window)
-            if self.input_set == "windows"
-            else BarInputs(self.input_set, self.pretrained)
-        )
+        if self.input_set == "windows":
+            return BarWindows(self.window)
+        return BarInputs(self.input_set, self.pretrained)
 
     @cached_property
     def schema(self) -> Schema:
@@ -72,10 +70,8 @@ class Featurizer:
         inputs = self.built_in.advance(market)
         if self._places is None:
             return inputs
-        if not self.encodings:
-            return replace(inputs, values=inputs.values.take(self._places, -1))
         own = [found * market.present for encoding in self.encodings for _, found in encoding.inputs(market)]
-        values = np.concatenate([inputs.values, *(one[..., None] for one in own)], axis=-1, dtype=np.float32)
+        values = np.dstack([inputs.values, *np.array(own, np.float32)]) if own else inputs.values
         return replace(inputs, values=values.take(self._places, axis=-1))
 
     def run(self, market: Market, *, training: bool = False) -> Inputs:
@@ -96,20 +92,11 @@ class Featurizer:
         parallel.threaded(fill, part_bounds(market, 0, len(market)))
         return inputs
 
-    def after(self, history: Market) -> "Featurizer":
-        """A fresh one that has then seen these steps."""
-        featurizer = replace(self)
-        for _first, piece in history.pieces(_ROWS_AT_ONCE):
-            featurizer.advance(piece)
-        return featurizer
-
     @cached_property
     def _places(self) -> Array | None:
         """Where the schema's columns stand among those that are made; None if the two are the same."""
-        made = [
-            *self.built_in.schema.names,
-            *(name for one in self.encodings for name, _ in one.inputs(None)),
-        ]
+        own = [name for encoding in self.encodings for name, _ in encoding.inputs(None)]
+        made = [*self.built_in.schema.names, *own]
         if self.schema.names == self.built_in.schema.names:
             return None
         names = (name if name in made else name.removesuffix(":signed") for name in self.schema.names)

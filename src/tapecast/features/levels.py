@@ -1,19 +1,26 @@
-"""Prices and sizes as levels, min-max scaled per symbol on the training days."""
+"""Prices and sizes as levels: as they are, or min-max scaled per symbol on the training days."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from tapecast.errors import InputError
-from tapecast.features import books
-from tapecast.features.bar_inputs import LEVELS, BarInputs, bar_levels
-from tapecast.features.book_inputs import CONSTANTS, LADDER, day_constants, ladder
-from tapecast.features.inputs import BuiltInInputs, Column, Inputs, Schema, widened
+from tapecast.features import bars, books
+from tapecast.features.bar_inputs import BarInputs
+from tapecast.features.book_inputs import BookInputs, day_constants, ladder
+from tapecast.features.inputs import Column, Inputs, Schema, widened
 from tapecast.features.running import Running
 from tapecast.market.market import Array, Market, last_true
 
+LEVELS = Schema(
+    (
+        *(Column(name, "price levels", "price") for name in ("open", "high", "low")),
+        Column("close", "price levels", "close"),
+        *(Column(name, bars.ACTIVITY, "size") for name in ("volume", "amount")),
+    )
+)
 _CLOSE = LEVELS.names.index("close")
 
 
@@ -35,7 +42,7 @@ class Scaler:
             _, volatility, _, first_mid = books.advance(market, np.zeros((symbols, books.STATE_SIZE)))
             raw = _book_levels(market, first_mid)
         else:
-            volatility, raw = BarInputs("fields").advance(market).volatility, bar_levels(market, Running())
+            volatility, raw = BarInputs("fields").advance(market).volatility, _bar_levels(market, Running())
         present = market.present[..., None]
         low, high = raw.min(0, where=present, initial=np.inf), raw.max(0, where=present, initial=-np.inf)
         last = last_true(market.present)
@@ -70,15 +77,12 @@ class Scaler:
         return factors
 
 
-class BookLevels(BuiltInInputs):
+class BookLevels(BookInputs):
     target = "return"
 
-    stream_state: ClassVar = {"state": "state"}
-
     def __init__(self, scaler: Scaler, *, constants: bool) -> None:
-        self.scaler = scaler
-        self.state = np.zeros((0, books.STATE_SIZE))
-        self.schema = Schema(LADDER + CONSTANTS * constants)
+        super().__init__("fields", constants=constants)
+        self.scaler, self.schema = scaler, replace(self.schema, symmetric=False)
 
     def advance(self, market: Market) -> Inputs:
         self.state = widened(self.state, len(market.symbols), 0)
@@ -89,6 +93,27 @@ class BookLevels(BuiltInInputs):
         unit, mid = np.broadcast_to(self.scaler.volatility[rows], age.shape), scaled[..., -1]
         present = market.eligible & known
         return Inputs(values.astype(np.float32), volatility, age * known, mid, unit, 0 * unit, present)
+
+
+class BarWindows(BarInputs):
+    """The bar's fields as they are, for a network that scales each window by its own values.
+
+    A suspended stock rests at its last close, with no volume.
+    """
+
+    target = "return"
+
+    stream_state: ClassVar = {"running": "running", "resting": "resting"}
+
+    def __init__(self, window: int) -> None:
+        super().__init__("fields")
+        self.window, self.resting, self.schema = window, Running(), LEVELS
+
+    def advance(self, market: Market) -> Inputs:
+        inputs = super().advance(market)
+        # A window's prices wander about this far, so the label is on the scale of the scaled inputs.
+        unit = inputs.volatility * np.float32(np.sqrt(self.window))
+        return replace(inputs, values=_bar_levels(market, self.resting).astype(np.float32), unit=unit)
 
 
 class BarLevels(BarInputs):
@@ -104,7 +129,7 @@ class BarLevels(BarInputs):
         self.schema = Schema(tuple(Column(column.name, column.group) for column in LEVELS.columns))
 
     def advance(self, market: Market) -> Inputs:
-        own, raw = super().advance(market), bar_levels(market, self.resting)
+        own, raw = super().advance(market), _bar_levels(market, self.resting)
         rows, known = self.scaler.rows(market.symbols)
         low, width = self.scaler.low[rows], self.scaler.width[rows]
         factors = np.array([self.price_factors.get(name, 1.0) for name in market.symbols])
@@ -114,6 +139,16 @@ class BarLevels(BarInputs):
         unit, origin = width[:, _CLOSE] / close, low[:, _CLOSE] / close - 1
         age, returns, present = own.age * known, own.series * known, own.present & known
         return Inputs(values, own.volatility, age, returns, unit, origin, present)
+
+
+def _bar_levels(market: Market, running: Running) -> Array:
+    """The columns of `LEVELS`; zeros before a symbol's first bar."""
+    running.start(market.present)
+    last_close = running.recurrence(0, market.price)
+    levels = np.nan_to_num(np.stack([market.fields[name] for name in LEVELS.names], axis=-1))
+    for place in LEVELS.places("price", "close"):
+        levels[..., place] = np.where(market.present, levels[..., place], last_close)
+    return levels
 
 
 def _book_levels(market: Market, first_mid: Array) -> Array:

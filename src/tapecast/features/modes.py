@@ -68,7 +68,7 @@ def window_modes(
             )
         make = partial(_channels, series, decomposition, relative)
         if len(series) >= _CACHED_FROM and decomposition.method in _CACHED_METHODS:
-            modes[part] = cached([series, decomposition, relative], modes[part].shape, modes.dtype, make)
+            modes[part] = cached([series, decomposition, relative], make)
         else:
             modes[part] = make()
     return modes
@@ -76,4 +76,4 @@ def window_modes(
 
 def _channels(series: Array, decomposition: Decomposition, relative: bool) -> Array:
     rows = decomposition(series).transpose(0, 2, 1)
-    return np.arcsinh(rows) if relative else rows
+    return np.ascontiguousarray(np.arcsinh(rows) if relative else rows, np.float32)

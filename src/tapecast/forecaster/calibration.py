@@ -29,9 +29,14 @@ class Calibration:
     t_statistic: float | None = None  # of the model's own slope on the held-out rows
 
     @property
+    def size(self) -> float:
+        """The share of the forecasts that is kept. A negative `pretrained` only takes out its own part."""
+        return self.slope + max(self.pretrained, 0)
+
+    @property
     def is_shrunk(self) -> bool:
         """So far that a user should be told."""
-        return self.slope + self.pretrained < 0.5
+        return self.size < 0.5
 
 
 def joint_slopes(

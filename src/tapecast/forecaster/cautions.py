@@ -52,10 +52,7 @@ def shrinkage(fitted: FittedModel) -> list[str]:
     for horizon, one in zip(spec.horizons, fitted.state.calibrations.get(POOLED, ()), strict=False):
         if one.t_statistic is None or (one.pretrained and not one.is_shrunk):
             continue
-        ahead, size = (
-            format_step(spec.clock, horizon),
-            f"{max(one.slope + one.pretrained, 0):.0%} of their size",
-        )
+        ahead, size = format_step(spec.clock, horizon), f"{one.size:.0%} of their size"
         if one.t_statistic < _CLEAR_T:
             notes.append(
                 f"{spec.name} found no clear signal {ahead} ahead on held-out data, and its forecasts were "

@@ -16,7 +16,6 @@ from tapecast.fit_options import FitOptions, Horizon
 from tapecast.forecaster import storage
 from tapecast.forecaster.cautions import cautions, left_out, lost_last_rows, shrinkage, why_no_forecast
 from tapecast.forecaster.fitting import fit, fitted_featurizer
-from tapecast.forecaster.intervals import with_quantiles
 from tapecast.forecaster.model import POOLED, FittedModel, ModelSpec
 from tapecast.forecaster.predictor import forecast_table, input_table
 from tapecast.forecaster.specify import specify
@@ -148,7 +147,7 @@ class Forecaster:
                 wanted &= steps >= len(market) - 2
             elif not all:
                 wanted &= (steps == last_true(wanted)) & (market.days == market.days[-1])[:, None]
-            tables.append(forecast_table(with_quantiles(self.fitted, quantiles), market, wanted))
+            tables.append(forecast_table(self.fitted.with_quantiles(quantiles), market, wanted))
         table = pl.concat(tables)
         if table.is_empty():
             raise InputError(why_no_forecast(self.fitted, market))
@@ -216,14 +215,8 @@ class Forecaster:
                 name: value for name, value in reading.items() if name not in ("stamps", "date_format")
             }
         market = None if history is None or holds_state(state) else self._accepted(history, **reading)
-        return Stream(
-            with_quantiles(self.fitted, quantiles),
-            market,
-            expect=expect,
-            engine=engine,
-            state=state,
-            **for_rows,
-        )
+        fitted = self.fitted.with_quantiles(quantiles)
+        return Stream(fitted, market, expect=expect, engine=engine, state=state, **for_rows)
 
     def export(self, path: str | Path, *, overwrite: bool = False) -> list[Path]:
         """Write the network as ONNX, and return the files: several where each stock has its own."""
@@ -237,7 +230,6 @@ class Forecaster:
     def load(cls, folder: str | Path, *, device: str = "auto") -> Self:
         """Open a saved model, whatever device it was trained on."""
         fitted = storage.load(Path(folder), device)
-        fitted.spec.model.estimator.check_device(device)
         forecaster = cls(fitted.spec.name, device=device, **fitted.spec.options)
         forecaster._fitted = fitted
         return forecaster

@@ -1,26 +1,20 @@
 """The columns of the forecasts table that give a range: `lower`, `upper`, quantiles and `volatility`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import cache
 from typing import ClassVar
 
 import numpy as np
 
 from tapecast.features.activity import Activity
 from tapecast.features.inputs import Inputs, widened
-from tapecast.fit_options import quantile_levels
-from tapecast.forecaster.model import POOLED, FittedModel
+from tapecast.forecaster.calibration import Calibration
+from tapecast.forecaster.model import FittedModel
 from tapecast.forecaster.ranges import books
 from tapecast.forecaster.ranges.bars import BarRanges
 from tapecast.forecaster.ranges.levels import LEVELS, deviation, to_levels, unit_shape
 from tapecast.jit import plain
 from tapecast.market.market import Array, Market
-
-
-def with_quantiles(fitted: FittedModel, quantiles: str | Sequence[float]) -> FittedModel:
-    """A model gives any quantiles, whichever it was fitted with."""
-    levels = quantile_levels(quantiles)
-    return replace(fitted, spec=fitted.spec.model_copy(update={"quantiles": levels})) if levels else fitted
 
 
 class Intervals:
@@ -33,28 +27,27 @@ class Intervals:
     stream_state: ClassVar = {"bars": "bars", "books": "book_states"}
 
     def __init__(self, fitted: FittedModel) -> None:
-        self.spec, self.calibrations = spec, calibrations = fitted.spec, fitted.state.calibrations
+        self.spec = spec = fitted.spec
         self.names = ["lower", "upper", *(f"q{level:g}" for level in spec.quantiles)]
         levels = [(1 - spec.interval) / 2, (1 + spec.interval) / 2, *spec.quantiles]
         levels += list(LEVELS) if spec.quantiles else []  # for the volatility
         self.mix, self.sides = to_levels(levels), np.sign(np.array(levels) - 0.5)
-        self.horizons, first = np.array(spec.horizons), next(iter(calibrations.values()))[0]
+        self.horizons, first = np.array(spec.horizons), next(iter(fitted.state.calibrations.values()))[0]
         self.follows, self.reads_activity = first.error_ratio is not None, first.interval is not None
         self.bars = None
         if self.follows and spec.kind == "bars":
             self.bars = BarRanges(fitted.range_weights, spec.horizons)
         self.book_states = np.zeros((0, len(spec.horizons), books.STATE_SIZE))
 
-    def lay_out(self, symbols: tuple[str, ...]) -> None:
-        """Spread the calibrations over `[symbol, horizon]`."""
-        keys, count = list(self.calibrations), len(self.horizons)
-        rows = [keys.index(symbol) if POOLED not in keys and symbol in keys else 0 for symbol in symbols]
-        each = [own[:count] for own in self.calibrations.values()]
-        self.half_widths = np.array([[one.half_width for one in own] for own in each])[rows]
-        self.error_ratios = np.array([[one.error_ratio or 1 for one in own] for own in each])[rows]
-        models = [[one.interval for one in own if one.interval] for own in each]
-        self.coefficients = np.array([[(one.scale, one.activity) for one in own] for own in models])[rows]
-        self.tables = np.array([[one.table(self.mix) for one in own] for own in models])[rows]
+    def lay_out(self, calibrations: Sequence[Sequence[Calibration]]) -> None:
+        """Take each symbol's calibrations as arrays `[symbol, horizon]`."""
+        by_symbol = [own[: len(self.horizons)] for own in calibrations]
+        self.half_widths = np.array([[one.half_width for one in own] for own in by_symbol])
+        self.error_ratios = np.array([[one.error_ratio or 1 for one in own] for own in by_symbol])
+        models = [[one.interval for one in own if one.interval] for own in by_symbol]
+        self.coefficients = np.array([[(one.scale, one.activity) for one in own] for own in models])
+        table = cache(lambda model: model.table(self.mix))  # most often one model serves all symbols
+        self.tables = np.array([list(map(table, own)) for own in models])
 
     def out_of_sample(self, market: Market) -> Array:
         """The steps at which a bar's misses are the model's own. Earlier ones are those of no change."""
@@ -65,12 +58,6 @@ class Intervals:
         if self.spec.kind == "bars":
             return self.out_of_sample(piece)[:, None]
         return (ages % books.CHECKED_EVERY == 0) & self.follows
-
-    def bar_quantiles(self, piece: Market, forecasts: Array) -> Array:
-        """Of the log of the price over its forecast, `[step, symbol, horizon, level]`."""
-        assert self.bars
-        own = self.out_of_sample(piece)[:, None, None] & ~np.isnan(forecasts)
-        return self.bars.advance(piece, np.where(own, forecasts, 0), np.where(own, self.error_ratios, 1))
 
     def advance(
         self, piece: Market, inputs: Inputs, activity: Activity | None, forecasts: Array
@@ -84,8 +71,10 @@ class Intervals:
             books.fill_quantiles(found, *model, forecasts, *rows, *activity)
         else:
             if self.bars:
-                logs = self.bar_quantiles(piece, forecasts) @ self.mix
-                ends = (1 + forecasts[..., None]) * np.exp(logs) - 1
+                own = self.out_of_sample(piece)[:, None, None] & ~np.isnan(forecasts)
+                known, ratios = np.where(own, forecasts, 0), np.where(own, self.error_ratios, 1)
+                logs = self.bars.advance(piece, known, ratios)
+                ends = (1 + forecasts[..., None]) * np.exp(logs @ self.mix) - 1
             else:
                 widths = inputs.volatility[..., None] * self.half_widths * np.sqrt(self.horizons)
                 ends = forecasts[..., None] + widths[..., None] * (unit_shape(self.spec.interval) @ self.mix)

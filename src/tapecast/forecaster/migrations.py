@@ -38,6 +38,8 @@ def _from_format_3(document: Document) -> Document:
     """A book's table of widths was for one coverage alone, and crossflow had no linear part."""
     if "graph_rank" in (settings := document["spec"]["settings"] or {}):
         settings["linear"] = False
+    is_book = document["spec"]["kind"] == "book"
+    document["spec"]["warm_up"] = document["spec"].get("warm_up", 130) if is_book else 1
     shape = unit_shape(document["spec"]["interval"])[MEDIAN + 1 :]
     for calibrations in document["state"]["calibrations"].values():
         for interval in filter(None, (one.get("interval") for one in calibrations)):
@@ -54,25 +56,7 @@ MIGRATIONS: dict[int, Callable[[Document], Document]] = {
 }
 
 # Format 1 knew its inputs by position. These are all that it had, in their order within any input set.
-_FORMAT_1_BARS = [
-    *("move", "gap", "high", "low", "volume", "turnover", "body", "range", "close_offset", "upper_shadow"),
-    *(
-        "lower_shadow",
-        "close_position",
-        "raw_move",
-        "raw_gap",
-        "closed_at_high",
-        "closed_at_low",
-        "volatility",
-    ),
-    *("below_peak", "above_trough", "youth"),
-    *(
-        f"{name}_{life}"
-        for name in ("move", "gap", "range", "close_offset", "upper_shadow", "lower_shadow", "move_turnover")
-        for life in (1.5, 4, 12, 40)
-    ),
-    *(f"turnover_trend_{life}" for life in (1.5, 4, 12)),
-]
+_FORMAT_1_BARS = 51  # the first of today's, which are only ever appended to
 _FORMAT_1_BOOKS = [
     *("mid_return", "move", "flow", "deep_flow", "trades", "pressure", "micro_offset", "last_offset"),
     *("depth_slope", *(f"imbalance_{level}" for level in range(1, 6))),
@@ -93,7 +77,7 @@ def format_1_schema(featurizer: Featurizer) -> Schema:
     today = featurizer.schema
     if featurizer.input_set not in ("own", "market"):
         return today  # the fields of a bar or a book, which are fixed
-    names = _FORMAT_1_BARS if featurizer.kind == "bars" else _FORMAT_1_BOOKS
+    names = list(today.names[:_FORMAT_1_BARS]) if featurizer.kind == "bars" else _FORMAT_1_BOOKS
     if featurizer.input_set == "market":
         peers = [f"peers_{name}" for name in _FORMAT_1_PEERS[featurizer.kind].split()]
         relative = [f"relative_{name}" for name in names]

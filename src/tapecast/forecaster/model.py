@@ -15,7 +15,7 @@ from tapecast.features.inputs import Inputs, InputSet, Schema
 from tapecast.features.levels import Scaler
 from tapecast.features.pretrained_network import Weights
 from tapecast.features.user_columns import Encoding
-from tapecast.fit_options import FitOptions
+from tapecast.fit_options import FitOptions, quantile_levels
 from tapecast.forecaster.calibration import Calibration
 from tapecast.labels import LABELS, Label, ReturnLabel
 from tapecast.labels.direction import DirectionLabel, Threshold, direction_labels
@@ -66,7 +66,7 @@ class ModelSpec(BaseModel):
     formulas: SavedFormulas | None = None  # that make some of them
     flows: tuple[str, ...] = ()  # those of them that are sums over a step
     universe: bool = False  # it was trained within one
-    warm_up: int = 130  # books: unbroken steps before the first forecast
+    warm_up: int  # unbroken steps before the first forecast; for bars, 1
     sized: bool = True  # False: it was trained on quotes without sizes
     join_rules: dict[str, JoinRule] = {}  # for those of the user's columns that were joined
     quantiles: tuple[float, ...] = ()
@@ -124,9 +124,7 @@ class ModelSpec(BaseModel):
     @property
     def history(self) -> int:
         """The unbroken steps that a forecast needs behind it."""
-        return max(
-            self.model.estimator.history(self.settings, self.kind), self.warm_up if self.kind == "book" else 1
-        )
+        return max(self.model.estimator.history(self.settings, self.kind), self.warm_up)
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -237,6 +235,11 @@ class FittedModel:
     @property
     def has_pretrained_weights(self) -> bool:
         return bool(self.range_weights or self.starting_weights)
+
+    def with_quantiles(self, quantiles: str | Sequence[float]) -> "FittedModel":
+        """A model gives any quantiles, whichever it was fitted with."""
+        levels = quantile_levels(quantiles)
+        return replace(self, spec=self.spec.model_copy(update={"quantiles": levels})) if levels else self
 
     def input_maker(self, history: Market | None = None) -> Featurizer:
         """A new one. Price levels are tied to `history`, and without it taken as quoted."""

@@ -12,10 +12,11 @@ from tapecast.features.activity import ActivityMeter
 from tapecast.features.featurizer import Featurizer
 from tapecast.features.inputs import Inputs
 from tapecast.features.pretrained_network import outputs_for
-from tapecast.forecaster import market_return, probabilities
+from tapecast.forecaster import market_return
 from tapecast.forecaster.intervals import Intervals
 from tapecast.forecaster.model import POOLED, FittedModel, ModelSpec
-from tapecast.jit import kernel, plain
+from tapecast.forecaster.probabilities import probabilities
+from tapecast.jit import plain
 from tapecast.labels import ReturnLabel
 from tapecast.labels.direction import ACTUAL_CLASS, PROBABILITIES
 from tapecast.market.formulas.compute import Formulas
@@ -53,14 +54,11 @@ class Predictor:
         self.formulas = Formulas(fitted.spec.formulas) if fitted.spec.formulas else None
         self.meter = ActivityMeter() if self.intervals.reads_activity or fitted.spec.thresholds else None
 
-    def skip(self, history: Market) -> None:
-        """Begin after these bars, all in sample, which a stateless estimator need not see."""
-        self.featurizer = self.featurizer.after(history)
-        self._lay_out(history.symbols)
-        for _, piece in history.pieces(20_000) if self.intervals.bars else ():
-            self.intervals.bar_quantiles(
-                piece, np.zeros((*piece.present.shape, len(self.intervals.horizons)))
-            )
+    def skip(self, piece: Market) -> None:
+        """Pass over bars that are all in sample, which a stateless estimator need not see."""
+        self.featurizer.advance(piece)
+        if ranges := self.intervals.bars:
+            ranges.advance(piece, np.zeros((*piece.present.shape, len(ranges.horizons))))
 
     def advance(self, piece: Market, wanted: Array | bool = True) -> dict[str, Array]:
         """The table's `forecast`, `lower`, `upper`, and any quantiles, `tradable` or probabilities.
@@ -68,57 +66,49 @@ class Predictor:
         Each is `[step, symbol, horizon]`. `forecast` is NaN where there is none. Rows that are not wanted
         still move the state on.
         """
-        spec = self.fitted.spec
+        spec, count, labels = self.fitted.spec, len(self.fitted.spec.horizons), len(self.horizons)
         piece = spec.visible(piece)
         inputs = self.featurizer.advance(piece)
         if piece.symbols != self.symbols:
             self._lay_out(piece.symbols)
-        ready, count, horizons = np.empty(inputs.age.shape, bool), len(spec.horizons), np.array(self.horizons)
-        _ready(*plain(inputs.age, piece.two_sided, piece.eligible), self.targets, self.history, ready)
+        ready = (inputs.age >= self.history) & piece.two_sided & piece.eligible & self.targets
         if wanted is not True:
             ready &= wanted | self.intervals.checked(piece, inputs.age)
         outputs = self._outputs(inputs, ready)
-        if self.fitted.starting_weights:
-            outputs = self._with_pretrained(outputs, inputs)
-        returns = self.fitted.transform.decode(outputs, inputs, self.horizons)
-        market = self._market(inputs) if self.market else np.zeros((len(ready), len(horizons)))
-        self._calibrate(returns, ready, market)
-        forecast = plain(returns[..., :count])[0]
+        returns = self._returns(outputs, inputs, ready)
+        forecast = returns[..., :count].copy()
         activity = self.meter.advance(piece, inputs) if self.meter else None
         columns = {"forecast": forecast} | self.intervals.advance(piece, inputs, activity, forecast)
         if wanted is not True:
             forecast[~(ready & wanted)] = np.nan
         if activity and spec.thresholds:
-            direction_scores = np.ascontiguousarray(outputs[..., len(horizons) :], np.float64)
-            rows = horizons, forecast, direction_scores, *plain(piece.price), *activity
-            columns.update(zip(PROBABILITIES, probabilities.probabilities(self.classes, *rows), strict=True))
+            direction_scores = np.ascontiguousarray(outputs[..., labels:], np.float64)
+            thresholds = self.amounts / piece.price[..., None] + self.shares
+            rows = self.intervals.horizons, forecast, direction_scores, *plain(thresholds), *activity
+            columns.update(zip(PROBABILITIES, probabilities(self.classes, *rows), strict=True))
         elif self.further:
-            further = enumerate(self.further, len(horizons))
+            further = enumerate(self.further, labels)
             decoded = [label.decode(outputs[..., at], inputs) for at, label in further]
             columns[spec.label] = np.stack(decoded, axis=-1, dtype=np.float64)
         if spec.tradable_entry:
             columns["tradable"] = returns[..., count : 2 * count]
-        for place, label in enumerate(self.holdings, len(horizons) - len(self.holdings)):
+        for place, label in enumerate(self.holdings, labels - len(self.holdings)):
             columns[label.column] = np.broadcast_to(returns[..., place, None], forecast.shape)
         return columns
 
-    def _with_pretrained(self, outputs: Array, inputs: Inputs) -> Array:
-        schema, labels = self.fitted.state.schema, self.fitted.spec.labels
-        starts = [outputs_for(label.entry, label.horizon, inputs.values, schema) for label in labels]
-        outputs = outputs.copy()
-        outputs[..., : len(labels)] += np.stack(starts, axis=-1) * self.trusts / self.slopes.clip(1e-30)
-        return outputs
-
-    def _market(self, inputs: Inputs) -> Array:
-        returns = np.zeros((len(inputs), len(self.horizons)))
+    def _returns(self, outputs: Array, inputs: Inputs, ready: Array) -> Array:
+        """The calibrated forecast of each label that is a return. No price falls below zero."""
+        fitted = self.fitted
+        returns = fitted.transform.decode(outputs, inputs, self.horizons) * self.slopes
+        if fitted.starting_weights:
+            schema, labels = fitted.state.schema, fitted.spec.labels
+            starts = [outputs_for(label.entry, label.horizon, inputs.values, schema) for label in labels]
+            returns += np.stack(starts, axis=-1) * self.trusts * fitted.units(inputs, self.horizons)
         for column, coefficients in self.market:
-            returns[:, column] = market_return.forecast(inputs, coefficients, self.horizons[column])[:, 0]
-        return returns
-
-    def _calibrate(self, returns: Array, wanted: Array, market: Array) -> None:
-        if not _calibrate(returns, wanted, self.slopes, market):
-            name = self.fitted.spec.name
-            raise InputError(f"{name} overflowed: this data lies far outside its training data.")
+            returns[..., column] += market_return.forecast(inputs, coefficients, self.horizons[column])
+        if not np.isfinite(returns).all(where=ready[..., None]):
+            raise InputError(f"{fitted.spec.name} overflowed: this data lies far outside its training data.")
+        return np.where(ready[..., None], np.maximum(returns, -1), np.nan)
 
     def _outputs(self, inputs: Inputs, wanted: Array) -> Array:
         if POOLED in self.sessions:
@@ -133,33 +123,14 @@ class Predictor:
         self.symbols, self.targets = symbols, self.fitted.spec.is_target(symbols)
         if POOLED not in self.sessions:  # a stock with no model of its own gets no forecast
             self.targets &= np.isin(symbols, list(self.sessions))
-        self.slopes, self.trusts = np.zeros((2, len(symbols), len(self.horizons)))
-        self.intervals.lay_out(symbols)
-        self.classes = np.zeros((*self.slopes.shape, probabilities.PACKED_SIZE))
-        thresholds = [label.least_changes(symbols) for label in self.fitted.spec.directions]
-        for symbol, calibrations in self.fitted.state.calibrations.items():
-            served = (np.array(symbols) == symbol) | (symbol == POOLED)
-            self.slopes[served] = [one.slope for one in calibrations]
-            self.trusts[served] = [one.pretrained for one in calibrations]
-            for column, one in enumerate(calibrations):
-                if one.classes:
-                    self.classes[served, column] = one.classes.packed(*thresholds[column])[served]
-
-
-@kernel
-def _ready(age: Array, two_sided: Array, eligible: Array, targets: Array, history: int, ready: Array) -> None:
-    for t, n in np.ndindex(age.shape):
-        ready[t, n] = age[t, n] >= history and two_sided[t, n] and eligible[t, n] and targets[n]
-
-
-@kernel
-def _calibrate(returns: Array, wanted: Array, slopes: Array, market: Array) -> bool:
-    """In place, if all the wanted returns are finite. No price falls below zero."""
-    for t, n, h in np.ndindex(returns.shape):
-        if wanted[t, n] and not np.isfinite(returns[t, n, h]):
-            return False
-        returns[t, n, h] = max(returns[t, n, h] * slopes[n, h] + market[t, h], -1) if wanted[t, n] else np.nan
-    return True
+        calibrations = self.fitted.state.calibrations
+        by_symbol = [calibrations.get(symbol) or next(iter(calibrations.values())) for symbol in symbols]
+        self.slopes = np.array([[one.slope for one in own] for own in by_symbol])
+        self.trusts = np.array([[one.pretrained for one in own] for own in by_symbol])
+        self.intervals.lay_out(by_symbol)
+        if directions := self.fitted.spec.directions:
+            self.classes = np.array([[one.classes.flat for one in own if one.classes] for own in by_symbol])
+            self.amounts, self.shares = np.stack([label.least_changes(symbols) for label in directions], -1)
 
 
 def forecast_table(fitted: FittedModel, market: Market, wanted: Array) -> pl.DataFrame:
@@ -169,7 +140,8 @@ def forecast_table(fitted: FittedModel, market: Market, wanted: Array) -> pl.Dat
     predictor = Predictor(fitted, market)
     if market.kind == "bars" and len(steps) and all(one.stateless for one in fitted.estimators.values()):
         first = min(int(steps[0]), int((~predictor.intervals.out_of_sample(market)).sum()))
-        predictor.skip(market.steps(0, first))
+        for _, piece in market.steps(0, first).pieces(20_000):
+            predictor.skip(piece)
     pieces = list(replace(market.steps(first, stop), starts=market.starts[first:stop]).pieces(20_000))
     with spec.fixed_threads():
         parts = [

@@ -19,7 +19,6 @@ from tapecast.jit import kernel
 from tapecast.market.market import Array
 
 _SIZE = 2 + TERMS  # the two of `_own_terms`, then those of the intervals
-PACKED_SIZE = 2 * _SIZE + 3
 
 
 @dataclass(frozen=True)
@@ -57,10 +56,9 @@ class ClassModel:
         down, flat, up = np.log(shares).tolist()
         return cls((0.0,) * (_SIZE - 1) + ((up + down) / 2 - flat,), (0.0,) * _SIZE, (up - down) / 2)
 
-    def packed(self, amounts: Array, shares: Array) -> Array:
-        """As `probabilities` reads it: a row for each symbol's threshold."""
-        own = np.tile([*self.move, *self.lean, self.drift], (len(amounts), 1))
-        return np.column_stack([own, amounts, shares])
+    @property
+    def flat(self) -> tuple[float, ...]:
+        return *self.move, *self.lean, self.drift
 
 
 @kernel
@@ -69,20 +67,20 @@ def probabilities(
     horizons: Array,
     forecasts: Array,
     outputs: Array,
-    prices: Array,
+    thresholds: Array,
     values: Array,
     usual_spread: Array,
     volatility: Array,
 ) -> Array:
-    """`[class, step, symbol, horizon]`, from packed models `[symbol, horizon]` and an `Activity`."""
+    """`[class, step, symbol, horizon]`, from `flat` models `[symbol, horizon]` and an `Activity`."""
     found = np.full((3, *forecasts.shape), np.nan)
     for t, n, h in np.ndindex(forecasts.shape):
-        if math.isnan(forecasts[t, n, h]):
+        cell = t, n, h
+        if math.isnan(forecasts[cell]):
             continue
         model, row, scale = models[n, h], values[t, n], volatility[t, n] * math.sqrt(horizons[h])
-        further = further_terms(forecasts[t, n, h], usual_spread[t, n], scale)
-        threshold = model[-2] / prices[t, n] + model[-1]
-        output, forecast, threshold = _own_terms(outputs[t, n, h], forecasts[t, n, h], threshold, scale)
+        further = further_terms(forecasts[cell], usual_spread[t, n], scale)
+        output, forecast, threshold = _own_terms(outputs[cell], forecasts[cell], thresholds[cell], scale)
         of_move, of_lean = model[:_SIZE], model[_SIZE:]
         move = of_move[0] * abs(output) + of_move[1] * threshold + weighted(of_move[2:], row, further)
         lean = of_lean[0] * forecast + output * (of_lean[1] * threshold + weighted(of_lean[2:], row, further))

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 import safetensors.numpy
 from pydantic import TypeAdapter
 
+from tapecast.digests import json_checksum
 from tapecast.errors import InputError
 from tapecast.features.levels import Scaler
 from tapecast.forecaster.migrations import MIGRATIONS, format_1_schema
@@ -54,7 +54,7 @@ def save(fitted: FittedModel, folder: Path, *, overwrite: bool) -> None:
         "state": _STATE.dump_python(fitted.state, mode="json"),
         "files": files,
     }
-    document["checksum"] = _checksum(document)
+    document["checksum"] = json_checksum(document, sort_keys=True)
     with new_folder(folder, MODEL_MARKER, overwrite=overwrite) as draft:
         for name, content in contents.items():
             (draft / files[name]).write_bytes(content)
@@ -73,28 +73,16 @@ def load(folder: Path, device: str) -> FittedModel:
         document = json.loads((folder / MODEL_MARKER).read_bytes())
         if document["format"] > MODEL_FORMAT:
             raise InputError(f"The model in {folder} was saved by a newer tapecast. Upgrade to open it.")
-        if document.pop("checksum") != _checksum(document):
+        if document.pop("checksum") != json_checksum(document, sort_keys=True):
             raise ValueError(f"{MODEL_MARKER} has changed since it was saved")
         for format_ in range(document["format"], MODEL_FORMAT):
             document = MIGRATIONS[format_](document)
         return _restored(document, _state(folder, document["files"]), device)
-    except InputError:
+    except (InputError, MemoryError):
         raise
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        RuntimeError,
-        safetensors.SafetensorError,
-    ) as error:
+    except Exception as error:  # each library that reads a part has errors of its own
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise InputError(f"The model in {folder} is damaged ({cause}). Restore it or train again.") from error
-
-
-def _checksum(document: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
 
 
 def _file_name(name: str, content: bytes) -> str:

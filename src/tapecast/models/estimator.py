@@ -68,7 +68,7 @@ class Estimator:
     """An ensemble, with a member for each split of the training days. Class attributes say what it can do."""
 
     learns: ClassVar[bool] = True
-    cost: ClassVar[float] = 1  # the rough time of a fit beside ridge's, for scheduling and the progress bar
+    cost: ClassVar[float] = 1  # the rough time of a fit beside ridge's
     windowed: ClassVar[bool] = False  # it reads the last `window` steps at once
     cross_sectional: ClassVar[bool] = False  # it reads all stocks at once
     best_quotes_only: ClassVar[bool] = False  # of all its inputs, it reads only its stock's best bid and ask
@@ -81,13 +81,12 @@ class Estimator:
 
     @classmethod
     def seconds(cls, rows: int) -> float:
-        """The rough time of a fit, which decides whether workers are worth starting."""
+        """The rough time of a fit, which orders jobs, and decides whether workers are worth starting."""
         return 1e-5 * cls.cost * max(rows, 1)
 
     @classmethod
     def check_device(cls, device: str) -> None:
-        if device not in ("auto", "cpu", "cuda"):
-            raise InputError(f"There is no {option('--device')} {device!r}. Choose auto, cpu or cuda.")
+        """Refuse one that it would need and this machine lacks."""
 
     @classmethod
     def fixed_threads(cls, count: int) -> AbstractContextManager[Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -39,9 +39,10 @@ class TabularEstimator(Estimator):
 
     def fit(self, split: TrainValSplit) -> Fit:
         values, block, member = split.inputs.values, split.held_out, []
+        whole = partial(self.sample_in_parts, size=split.weights.size)
         for column in self.task.asked:
-            training = self._sample(values, split.labels, split.weights, column)
-            held_out = self._sample(values[block], split.held_out_labels, split.weights[block], column)
+            (training,) = whole(values, split.labels, split.weights, column)
+            (held_out,) = whole(values[block], split.held_out_labels, split.weights[block], column)
             member.append(self.fit_regressor(training, held_out, split.seed))
         return Fit(member)
 
@@ -62,25 +63,15 @@ class TabularEstimator(Estimator):
     def _mirror(self) -> tuple[Array, Array] | None:
         return self.task.schema.mirror() if self.settings.mirror and self.task.schema.symmetric else None
 
-    def sample_in_parts(self, values: Array, labels: Array, weights: Array, column: int) -> Iterator[Sample]:
-        """For a regressor that need not hold all its rows at once."""
-        for rows in in_parts(self._labelled(labels, column)):
-            yield self._rows(values, labels, weights, column, rows)
-
-    def _sample(self, values: Array, labels: Array, weights: Array, column: int) -> Sample:
-        return self._rows(values, labels, weights, column, self._labelled(labels, column))
-
-    def _labelled(self, labels: Array, column: int) -> tuple[Array, Array]:
-        return thinned(~np.isnan(labels[..., column]), _MOST_ROWS[self.task.kind])
-
-    def _rows(
-        self, values: Array, labels: Array, weights: Array, column: int, rows: tuple[Array, ...]
-    ) -> Sample:
-        x, y, weights = as_float32(values[rows]), labels[..., column][rows], weights[rows]
-        if self._mirror is None:
-            return Sample(x, y, weights)
-        y = np.concatenate([y, self.task.labels[column].mirror_sign * y])
-        return Sample(self._with_mirror_image(x), y, np.tile(weights, 2))
+    def sample_in_parts(
+        self, values: Array, labels: Array, weights: Array, column: int, size: int = _ROWS_AT_ONCE
+    ) -> Iterator[Sample]:
+        """The rows that have this label, and their mirror images."""
+        for rows in in_parts(thinned(~np.isnan(labels[..., column]), _MOST_ROWS[self.task.kind]), size):
+            x, y, own = as_float32(values[rows]), labels[..., column][rows], weights[rows]
+            if self._mirror is not None:
+                y, own = np.concatenate([y, self.task.labels[column].mirror_sign * y]), np.tile(own, 2)
+            yield Sample(self._with_mirror_image(x), y, own)
 
     def _with_mirror_image(self, rows: Array) -> Array:
         if self._mirror is None:
@@ -89,10 +80,10 @@ class TabularEstimator(Estimator):
         return np.vstack([rows, rows.take(sources, axis=1) * signs])
 
 
-def in_parts(rows: tuple[Array, ...]) -> Iterator[tuple[Array, ...]]:
+def in_parts(rows: tuple[Array, ...], size: int = _ROWS_AT_ONCE) -> Iterator[tuple[Array, ...]]:
     """These indices, a few at a time."""
-    for first in range(0, len(rows[0]), _ROWS_AT_ONCE):
-        yield tuple(axis[first : first + _ROWS_AT_ONCE] for axis in rows)
+    for first in range(0, len(rows[0]), size):
+        yield tuple(axis[first : first + size] for axis in rows)
 
 
 @dataclass(frozen=True)

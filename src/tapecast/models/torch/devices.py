@@ -14,8 +14,6 @@ from tapecast.errors import InputError, option
 
 def torch_device(name: str) -> torch.device:
     """Call it where the job runs: the machine that sends a job may have another GPU, or none."""
-    if name not in ("auto", "cpu", "cuda"):
-        raise InputError(f"There is no {option('--device')} {name!r}. Choose auto, cpu or cuda.")
     fault = None if name == "cpu" else _gpu_fault()
     if name == "cuda" and fault:
         raise InputError(

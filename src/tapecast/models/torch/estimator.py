@@ -37,7 +37,6 @@ class Shape:
 class NetworkEstimator(Estimator):
     """The prototype is `(settings, shape) -> nn.Module`."""
 
-    cost = 30
     layout: ClassVar[str]  # its name in exported files
     input_axes: ClassVar[Axes]
     output_axes: ClassVar[Axes]

@@ -56,7 +56,7 @@ class WindowEstimator(NetworkEstimator):
         return WindowEnsemble(members, self.mirror, window_scaling(self.task.schema).to(self.device))
 
     def session_on(self, engine: Engine, ensemble: Ensemble) -> InferenceSession:
-        return WindowSession(self.settings.window, self.task.asked, self._outputs, engine)
+        return WindowSession(self, engine)
 
     def example_arguments(self, stocks: int, count: int) -> tuple[Array, ...]:
         return (noise(count * stocks, self.settings.window, self.shape.inputs),)
@@ -69,7 +69,7 @@ class WindowEstimator(NetworkEstimator):
         relative = self.settings.inputs != "levels"
         return window_modes(inputs, steps, columns, window, decomposer, relative=relative)
 
-    def _outputs(self, engine: Engine, inputs: Inputs, symbols: Sequence[str], wanted: Array) -> Array:
+    def outputs(self, engine: Engine, inputs: Inputs, symbols: Sequence[str], wanted: Array) -> Array:
         """For the last steps of the inputs, which are those of `wanted`."""
         outputs = np.full((*wanted.shape, self.shape.outputs), np.nan, np.float32)
         steps, columns = np.nonzero(wanted)
@@ -120,7 +120,7 @@ class PanelEstimator(WindowEstimator):
             graphs = [member.graph(x, *others) for member in self.members]
         return torch.stack(graphs).mean(0).cpu().numpy()
 
-    def _outputs(self, engine: Engine, inputs: Inputs, symbols: Sequence[str], wanted: Array) -> Array:
+    def outputs(self, engine: Engine, inputs: Inputs, symbols: Sequence[str], wanted: Array) -> Array:
         outputs = np.full((*wanted.shape, self.shape.outputs), np.nan, np.float32)
         ids, steps = stock_ids(symbols, self.task.symbols), np.flatnonzero(wanted.any(1))
         size = max(1, 8 * _WINDOWS_AT_ONCE // len(symbols))
@@ -132,49 +132,32 @@ class PanelEstimator(WindowEstimator):
 
 
 class WindowSession:
-    """Keeps the last window of inputs."""
-
     stream_state: ClassVar = {"recent": "recent"}
 
-    def __init__(
-        self, window: int, asked: Sequence[int], outputs: Callable[..., Array], engine: Engine
-    ) -> None:
-        self.recent, self.asked, self.outputs, self.engine = RecentInputs(window), asked, outputs, engine
+    def __init__(self, estimator: WindowEstimator, engine: Engine) -> None:
+        self.estimator, self.engine, self.recent = estimator, engine, RecentInputs(estimator.settings.window)
 
     def advance(self, inputs: Inputs, symbols: Sequence[str], wanted: Array) -> Array:
-        return self.outputs(self.engine, self.recent.extended(inputs), symbols, wanted)[..., self.asked]
+        outputs = self.estimator.outputs(self.engine, self.recent.extended(inputs), symbols, wanted)
+        return outputs[..., self.estimator.task.asked]
 
 
 class RecentInputs:
-    """A ring buffer of the last window of inputs, kept in order so that windows can be gathered from it.
-
-    It has room for two windows, and when that is full the later one moves to the front.
-    """
+    """The last window of inputs. A saved state may have unused steps from `stop` on."""
 
     stream_state: ClassVar = {"stop": "stop", "arrays": "arrays"}
 
     def __init__(self, window: int) -> None:
-        self.window, self.stop = window, 0
-        self.arrays: list[Array] = []
+        self.window, self.stop, self.arrays = window, 0, list[Array]()
 
     def extended(self, inputs: Inputs) -> Inputs:
-        """The new steps, after at least a window of earlier ones if there were so many."""
-        arrays, stop = inputs.arrays(), self.stop + len(inputs)
-        if not self.arrays:
-            self.arrays = [np.zeros((2 * self.window, *new.shape[1:]), new.dtype) for new in arrays]
-        self.arrays = [widened(kept, inputs.age.shape[1], 1) for kept in self.arrays]
-        if stop <= 2 * self.window:
-            for kept, new in zip(self.arrays, arrays, strict=True):
-                kept[self.stop : stop] = new
-            self.stop = stop
-            return Inputs(*(kept[:stop] for kept in self.arrays))
-        if self.stop:
-            pairs = zip(self.arrays, arrays, strict=True)
-            arrays = [np.concatenate([kept[: self.stop], new]) for kept, new in pairs]
-        for kept, joined in zip(self.arrays, arrays, strict=True):
-            kept[: self.window] = joined[-self.window :]
-        self.stop = self.window
-        return Inputs(*arrays)
+        """The new steps, after those that were kept."""
+        kept = self.arrays or inputs.arrays()
+        earlier = (widened(array[: self.stop], inputs.age.shape[1], 1) for array in kept)
+        joined = Inputs(*map(np.concatenate, zip(earlier, inputs.arrays(), strict=True)))
+        self.arrays = [array[-self.window :].copy() for array in joined.arrays()]
+        self.stop = len(self.arrays[0])
+        return joined
 
 
 def stock_windows(inputs: Inputs, steps: Array, columns: Array, window: int, modes: Array) -> Array:

@@ -99,7 +99,7 @@ class FDGTrans(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x, constants = x[..., : self.recurrent_inputs], x[:, -1, self.recurrent_inputs :]
         for layer in self.recurrent:
-            x, _ = layer(x)  # (batch, steps, width)
+            x = layer(x)  # (batch, steps, width)
         x = self.resize(x)
         last = x[:, -1] if self.encoder is None else self.encoder(x)  # (batch, width)
         return self.output(torch.cat([last, constants], dim=-1))

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from tapecast.models.torch.networks.recurrent import BiLSTM
+from tapecast.models.torch.networks.recurrent import LSTM
 
 
 class KernelLayer(nn.Module):
@@ -36,12 +36,12 @@ class AttentiveBiLSTM(nn.Module):
 
     def __init__(self, inputs: int, units: int) -> None:
         super().__init__()
-        self.lstm = BiLSTM(inputs, units, layers=2)
+        self.lstm = LSTM(inputs, units, layers=2, bidirectional=True)
         self.score = nn.Linear(2 * units, 1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         """`(batch, steps, inputs)` to `(batch, 2 * units)`."""
-        states, _ = self.lstm(x)
+        states = self.lstm(x)
         return (self.score(states.tanh()).softmax(dim=1) * states).sum(1)
 
 

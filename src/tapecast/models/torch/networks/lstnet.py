@@ -50,10 +50,10 @@ class LSTNet(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         features = self.dropout(self.convolution(x.mT).relu().mT)  # (batch, steps, width)
-        recent = self.gru(features)[0][:, -1]
+        recent = self.gru(features)[:, -1]
         # One sequence for each phase of the period: (batch, skip, periods, width).
         phases = features[:, -self.skipped_steps :].unflatten(1, (-1, self.skip)).transpose(1, 2)
-        periodic = self.skip_gru(phases.flatten(0, 1))[0][:, -1].unflatten(0, (-1, self.skip)).flatten(1)
+        periodic = self.skip_gru(phases.flatten(0, 1))[:, -1].unflatten(0, (-1, self.skip)).flatten(1)
         joined = self.dropout(torch.cat([recent, periodic], dim=-1))
         return self.output(joined) + self.autoregression(x[:, -self.lags :, self.own_past])
 

@@ -27,8 +27,8 @@ _TAYLOR = tuple(np.float32(1 / factorial) for factorial in (720, 120, 24, 6, 2, 
 
 @_compiled
 def lstm_forward(weights: Floats, stacked: Floats, gates: Floats, cells: Floats) -> None:
-    """`weights` is `[W_ih, b, W_hh]`. Fills `gates`, and `cells` after the first."""
-    width = cells.shape[1]
+    """`weights` is `[W_ih, b, W_hh]`. Fills `gates` and `cells`."""
+    width, cells[0] = cells.shape[1], 0
     for t in range(len(gates)):
         np.dot(weights, stacked[t], gates[t])
         input_gate, forget_gate, candidate, output_gate = _quarters(gates[t])
@@ -46,19 +46,10 @@ def lstm_forward(weights: Floats, stacked: Floats, gates: Floats, cells: Floats)
 
 @_compiled
 def lstm_backward(
-    weights: Floats,
-    stacked: Floats,
-    gates: Floats,
-    cells: Floats,
-    d_outputs: Floats,
-    d_hidden: Floats,
-    d_cell: Floats,
-    d_inputs: Floats,
-) -> Floats:
-    """Returns the weights' gradient. `d_hidden` and `d_cell` are carried from the last state to the first.
-
-    `d_inputs` has no rows if that gradient is not needed.
-    """
+    weights: Floats, stacked: Floats, gates: Floats, cells: Floats, d_outputs: Floats, d_inputs: Floats
+) -> tuple[Floats]:
+    """Returns the weights' gradient, and fills `d_inputs`, which has no rows if it is not needed."""
+    d_hidden, d_cell = np.zeros_like(cells[0]), np.zeros_like(cells[0])
     to_inputs, to_hidden = weights[:, : d_inputs.shape[1]].T.copy(), weights[:, -len(d_hidden) :].T.copy()
     d_weights, share, d_gates = np.zeros_like(weights), np.empty_like(weights), np.empty_like(gates[0])
     d_input_gate, d_forget_gate, d_candidate, d_output_gate = _quarters(d_gates)
@@ -83,7 +74,7 @@ def lstm_backward(
         np.dot(to_hidden, d_gates, d_hidden)
         if len(to_inputs):
             np.dot(to_inputs, d_gates, d_inputs[t])
-    return d_weights
+    return (d_weights,)
 
 
 @_compiled
@@ -116,11 +107,10 @@ def gru_backward(
     stacked: Floats,
     gates: Floats,
     d_outputs: Floats,
-    d_hidden: Floats,
     d_inputs: Floats,
 ) -> tuple[Floats, Floats]:
-    """Returns the gradients of both weights. `d_hidden` and `d_inputs` are as for the LSTM."""
-    ones, width = input_weights.shape[1] - 1, len(d_hidden)
+    """Returns the gradients of both weights. `d_inputs` is as for the LSTM."""
+    ones, width, d_hidden = input_weights.shape[1] - 1, d_outputs.shape[1], np.zeros_like(d_outputs[0])
     to_inputs, to_hidden = input_weights[:, : d_inputs.shape[1]].T.copy(), hidden_weights[:, 1:].T.copy()
     d_input_weights, input_share = np.zeros_like(input_weights), np.empty_like(input_weights)
     d_hidden_weights, hidden_share = np.zeros_like(hidden_weights), np.empty_like(hidden_weights)
