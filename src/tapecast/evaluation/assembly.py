@@ -1,7 +1,7 @@
 """From a forecasts table and its market to a `Run`. Both `evaluate` and `score` end here."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any, cast
@@ -17,7 +17,7 @@ from tapecast.evaluation.panel import Table, collected
 from tapecast.evaluation.quotes import quote_parts
 from tapecast.evaluation.records import Details, Failure, Fit, Reading, RunSettings
 from tapecast.evaluation.run import Run
-from tapecast.evaluation.scoring.guards import leaking_inputs
+from tapecast.evaluation.scoring.guards import leak_among_inputs
 from tapecast.evaluation.scoring.scores import compute_metrics
 from tapecast.labels import ReturnLabel
 from tapecast.labels.direction import DIRECTION_LABELS
@@ -71,11 +71,9 @@ def make_run(
     else:
         forecasts, quotes = collected(forecasts), pl.concat(quoted, how="diagonal")
     steps = max(_SAMPLE_CELLS // len(market.symbols), 10 * settings["horizons"][-1], _SAMPLE_STEPS)
-    leaks = leaking_inputs(market.steps(max(first, stop - steps), stop), settings)
-    notes = [*notes, *merging_notes, *_closing_notes(market, settings), *_failure_notes(failures, fits)]
-    notes += _overlap_notes(settings["label"]) + ["The data is simulated."] * settings["simulated"]
-    notes += _shrinkage_notes(fits)
-    metrics = compute_metrics(forecasts, quotes, settings, leaks, notes)
+    leak = leak_among_inputs(market.steps(max(first, stop - steps), stop), settings)
+    notes = [*notes, *merging_notes, *_cautions(market, settings, fits, failures)]
+    metrics = compute_metrics(forecasts, quotes, settings, leak, notes)
     if importance := _mean_importance(fits):
         metrics["importance"] = importance
     if failures:
@@ -89,9 +87,8 @@ def _known_before(market: Source, stop: int, settings: RunSettings) -> pl.Expr:
     late = pl.lit(False)
     for horizon in settings["horizons"]:
         step = max(stop - ReturnLabel(horizon, settings["entry"]).reach, 0)
-        late |= (pl.col("horizon") == horizon) & (
-            pl.col("timestamp") >= market.steps(step, step + 1).times[0]
-        )
+        first_late = market.steps(step, step + 1).times[0]
+        late |= (pl.col("horizon") == horizon) & (pl.col("timestamp") >= first_late)
     return ~late
 
 
@@ -122,34 +119,25 @@ def _mean_importance(fits: Sequence[Fit]) -> dict[str, dict[str, float]]:
     }
 
 
-def _closing_notes(market: Source, settings: RunSettings) -> list[str]:
-    if not isinstance(market, Market) or settings["entry"] != "close":
-        return []
-    early = sorted(set(early_closers(market)) & set(settings["targets"]))
-    note = f"Another market closes later on the same date than {listed(early)}, so read the tradable figures."
-    return [note] * bool(early)
-
-
-def _shrinkage_notes(fits: Sequence[Fit]) -> list[str]:
-    models = list(dict.fromkeys(fit["model"] for fit in fits if fit.get("shrunk")))
-    note = f"Held-out data showed little signal, so forecasts of {listed(models)} were shrunk to under half."
-    return [note] * bool(models)
-
-
-def _overlap_notes(label: str) -> list[str]:
-    note = (
-        f"The {label} label overlaps the past, so even a random walk scores well on its classes. "
-        "They are no evidence of skill, and this verdict rests on returns alone."
-    )
-    return [note] * (label in DIRECTION_LABELS and DIRECTION_LABELS[label].overlaps_past)
-
-
-def _failure_notes(failures: Sequence[Failure], fits: Sequence[Fit]) -> list[str]:
-    models, jobs = ", ".join(dict.fromkeys(one["model"] for one in failures)), len(failures) + len(fits)
-    return [
-        f"{len(failures)} of {jobs} jobs failed, so forecasts of {models} are missing. {failure['error']}"
-        for failure in failures[:1]
-    ]
+def _cautions(
+    market: Source, settings: RunSettings, fits: Sequence[Fit], failures: Sequence[Failure]
+) -> Iterator[str]:
+    closers = early_closers(market) if isinstance(market, Market) and settings["entry"] == "close" else ()
+    if early := listed(sorted(set(closers) & set(settings["targets"]))):
+        yield f"Another market closes later on the same date than {early}, so read the tradable figures."
+    if failures:
+        models, jobs = ", ".join(dict.fromkeys(one["model"] for one in failures)), len(failures) + len(fits)
+        error = failures[0]["error"]
+        yield f"{len(failures)} of {jobs} jobs failed, so forecasts of {models} are missing. {error}"
+    if (label := settings["label"]) in DIRECTION_LABELS and DIRECTION_LABELS[label].overlaps_past:
+        yield (
+            f"The {label} label overlaps the past, so even a random walk scores well on its classes. "
+            "They are no evidence of skill, and this verdict rests on returns alone."
+        )
+    if settings["simulated"]:
+        yield "The data is simulated."
+    if shrunk := listed(list(dict.fromkeys(fit["model"] for fit in fits if fit.get("shrunk")))):
+        yield f"Held-out data showed little signal, so forecasts of {shrunk} were shrunk to under half."
 
 
 def _beside(market: StoredMarket, parts: Iterable[Table]) -> Table:

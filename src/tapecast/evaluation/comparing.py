@@ -8,15 +8,15 @@ import polars as pl
 from tapecast.errors import InputError
 from tapecast.evaluation.merging import CELL
 from tapecast.evaluation.panel import NO_CHANGE, distinct
-from tapecast.evaluation.records import Comparison
 from tapecast.evaluation.run import Run, Saved
-from tapecast.evaluation.scoring.metrics import R2, RANK_IC, TIMING, TRADABLE_IC, TRADABLE_TIMING, Metric
-from tapecast.evaluation.scoring.scores import seeds_of
+from tapecast.evaluation.scoring.metrics import R2, RANK_IC, TIMING, TRADABLE_IC, TRADABLE_TIMING
 from tapecast.evaluation.scoring.significance import either_sign, holm_adjust
 from tapecast.evaluation.scoring.tallies import Tallies
 from tapecast.evaluation.scoring.tradable import TradableReturns
 
 _MODEL = pl.col("model")
+_RANKS, _TIMINGS = (RANK_IC, TRADABLE_IC), (TIMING, TRADABLE_TIMING)
+_MUST_MATCH = {"kind": "kind of data", "step_ms": "step", "events": "step", "entry": "entry"}
 
 
 def compare(*runs: Saved | Sequence[Saved] | Mapping[str, Saved]) -> pl.DataFrame:
@@ -37,28 +37,29 @@ def compare(*runs: Saved | Sequence[Saved] | Mapping[str, Saved]) -> pl.DataFram
     tradable = TradableReturns(first.quote_source, settings) if settings["kind"] == "bars" else None
     rows, tests = [], []
     for horizon in distinct(table, "horizon").sort():
-        seeds = seeds_of(table, horizon)
-        every_seed = [seed for own in seeds.values() for seed in own]
-        metrics = (R2, RANK_IC, TRADABLE_IC, TIMING, TRADABLE_TIMING)
-        tallies = Tallies(table, first.quote_source, settings, horizon, every_seed, metrics, tradable)
-        ranked = settings["kind"] == "bars" and len(tallies.panel.symbols) > 1
-        # Timing serves where stocks are not ranked.
-        for metric in (m for m in tallies.metrics if m is R2 or ranked == (m in (RANK_IC, TRADABLE_IC))):
-            for model, other, values, test in _pairs(tallies, seeds, metric):
-                place, _, own_name = model.partition(":")
-                row = {"run": names[int(place)], "model": own_name, "against": other.partition(":")[2]}
-                rows.append(
-                    row
-                    | {"horizon": horizon, "rows": int(tallies.rows.sum()), "metric": metric.name}
-                    | values
-                )
-                tests.append(test)
+        tallies = Tallies(table, first.quote_source, settings, horizon, (R2, *_RANKS, *_TIMINGS), tradable)
+        ranked = tradable and len(tallies.panel.symbols) > 1  # or else timing serves
+        for metric in (R2, *(_RANKS if ranked else _TIMINGS)):
+            evidence = tallies.evidence(metric)
+            firsts = {model[2:]: one for model, one in evidence.items() if model.startswith("0:")}
+            for model, own in evidence.items():
+                place, _, name = model.partition(":")
+                if not firsts or place == "0":
+                    continue
+                other = name if name in firsts else max(firsts, key=lambda one: firsts[one].estimate)
+                row = {"run": names[int(place)], "model": name, "against": other, "horizon": horizon}
+                row |= {"rows": int(tallies.rows.sum()), "metric": metric.name}
+                rows.append(row | {"value": own.estimate, "other": firsts[other].estimate})
+                tests.append(either_sign((own - firsts[other]).test(tallies.overlap)))
     if not rows:
         raise InputError("The runs have nothing to compare: each needs a model other than no-change.")
     holm_adjust(tests)
-    return pl.DataFrame(
-        [row | _test_columns(test) for row, test in zip(rows, tests, strict=True)], infer_schema_length=None
-    )
+    for row, test in zip(rows, tests, strict=True):
+        low, high = test["interval"] or (None, None)
+        clear = "better" if test["estimate"] > 0 else "worse"
+        row |= {"difference": test["estimate"], "low": low, "high": high, "p_adjusted": test["p_adjusted"]}
+        row["finding"] = {None: "too little data", False: "within noise", True: clear}[test["significant"]]
+    return pl.DataFrame(rows, infer_schema_length=None)
 
 
 def _named(runs: Sequence[Saved | Sequence[Saved] | Mapping[str, Saved]]) -> dict[str, Run]:
@@ -82,12 +83,7 @@ def _shared(runs: Mapping[str, Run]) -> pl.DataFrame:
     (first_name, first), *later = runs.items()
     shared = first.forecasts.filter(_MODEL == NO_CHANGE).drop_nulls("actual")
     for name, run in later:
-        for key, what in {
-            "kind": "kind of data",
-            "step_ms": "step",
-            "events": "step",
-            "entry": "entry",
-        }.items():
+        for key, what in _MUST_MATCH.items():
             if run.settings.get(key) != first.settings.get(key):
                 raise InputError(
                     f"{first_name} and {name} differ in their {what}, so they forecast different outcomes. "
@@ -100,9 +96,7 @@ def _shared(runs: Mapping[str, Run]) -> pl.DataFrame:
                 f"{first_name} and {name} share no scored row. Use the same test days and horizon."
             )
         # Vendors round prices apart, but not by a tenth of a usual move.
-        if shared.select(
-            (pl.col("actual") - pl.col("theirs")).abs().mean() > 0.1 * pl.col("actual").abs().mean()
-        ).item():
+        if (shared["actual"] - shared["theirs"]).abs().sum() > 0.1 * float(shared["actual"].abs().sum()):
             raise InputError(
                 f"{first_name} and {name} have different prices for the same rows. Use the same data."
             )
@@ -114,31 +108,3 @@ def _shared(runs: Mapping[str, Run]) -> pl.DataFrame:
         for place, run in enumerate(runs.values())
     ]
     return pl.concat([shared, *rivals], how="diagonal_relaxed")
-
-
-def _pairs(
-    tallies: Tallies, seeds: Mapping[str, list[str]], metric: Metric
-) -> list[tuple[str, str, dict[str, float], Comparison]]:
-    found = {model: tallies.evidence(own, metric) for model, own in seeds.items() if model != NO_CHANGE}
-    evidence = {model: one for model, one in found.items() if one}
-    firsts = [model for model in evidence if model.startswith("0:")]
-    pairs = []
-    for model in (model for model in evidence if firsts and model not in firsts):
-        namesake = f"0:{model.partition(':')[2]}"
-        other = namesake if namesake in firsts else max(firsts, key=lambda one: evidence[one].estimate)
-        values = {"value": evidence[model].estimate, "other": evidence[other].estimate}
-        pairs.append(
-            (model, other, values, either_sign((evidence[model] - evidence[other]).test(tallies.overlap)))
-        )
-    return pairs
-
-
-def _test_columns(test: Comparison) -> dict[str, object]:
-    low, high = test["interval"] or (None, None)
-    findings = {
-        None: "too little data",
-        False: "within noise",
-        True: "better" if test["estimate"] > 0 else "worse",
-    }
-    figures = {"difference": test["estimate"], "low": low, "high": high, "p_adjusted": test["p_adjusted"]}
-    return {**figures, "finding": findings[test["significant"]]}

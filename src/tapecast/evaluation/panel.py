@@ -32,7 +32,9 @@ class Panel:
 
     def arrays(self, source: Table, *columns: str | pl.Expr) -> list[Array]:
         """One float array per column, NaN where the table has no value. Rows off the grid are left out."""
-        table = collected(source.select("timestamp", "symbol", *columns))
+        schema, empty = source.collect_schema(), pl.lit(None, pl.Float64)
+        chosen = (empty.alias(one) if isinstance(one, str) and one not in schema else one for one in columns)
+        table = collected(source.select("timestamp", "symbol", *chosen))
         times = table["timestamp"].to_numpy().astype("datetime64[ms]", copy=False)
         step = np.searchsorted(self.times, times).clip(max=len(self.times) - 1)
         symbols = table["symbol"].cast(pl.String).cast(pl.Enum(self.symbols), strict=False)
@@ -50,7 +52,7 @@ def collected(table: Table) -> pl.DataFrame:
     return table if isinstance(table, pl.DataFrame) else table.collect(engine="streaming")
 
 
-def distinct(table: Table, column: str) -> pl.Series:
+def distinct(table: Table, column: str | pl.Expr) -> pl.Series:
     """In the order of first appearance."""
     return collected(table.select(column).unique(maintain_order=True)).to_series()
 

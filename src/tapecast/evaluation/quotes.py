@@ -6,24 +6,15 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from tapecast.evaluation.panel import Panel, Table, calendar
+from tapecast.evaluation.panel import Panel, Table, calendar, distinct
 from tapecast.io.columns import key
 from tapecast.market.market import BAR_FIELDS, RARE_FIELDS, STAMP_MOVED, STAMP_ZONE, Market
 from tapecast.market.store import Source, part_bounds
 from tapecast.market.time.clock import clock_of
 from tapecast.trading.risk import HISTORY
 
-_NOT_OWN = (
-    "timestamp",
-    "symbol",
-    "day",
-    "stretch",
-    "suspect",
-    "in_universe",
-    "confirmed",
-    *BAR_FIELDS,
-    *RARE_FIELDS,
-)
+_MARKS = ("suspect", "in_universe")
+_NOT_OWN = ("timestamp", "symbol", "day", "stretch", "confirmed", *_MARKS, *BAR_FIELDS, *RARE_FIELDS)
 
 
 def quote_parts(market: Source, first: int, stop: int) -> Iterator[pl.DataFrame]:
@@ -46,11 +37,10 @@ def quote_parts(market: Source, first: int, stop: int) -> Iterator[pl.DataFrame]
 
 def quoted_bars(quotes: Table, step_ms: int) -> Market:
     """A run's quotes of bars as a `Market` again, so that labels can be asked about them."""
-    panel, steps = Panel.of(quotes), calendar(quotes)
-    schema = quotes.collect_schema()
-    names = [name for name in (*BAR_FIELDS, *RARE_FIELDS, "suspect", "in_universe") if name in schema]
-    arrays = dict(zip(names, panel.arrays(quotes, *names), strict=True))
-    unknown = np.full(arrays["close"].shape, np.nan)
+    panel, steps, schema = Panel.of(quotes), calendar(quotes), quotes.collect_schema()
+    names = [*BAR_FIELDS, *(name for name in RARE_FIELDS if name in schema)]
+    suspect, members, *values = panel.arrays(quotes, *_MARKS, *names)
+    fields = dict(zip(names, values, strict=True))
     return Market(
         kind="bars",
         clock=clock_of("bars", step_ms),
@@ -58,32 +48,33 @@ def quoted_bars(quotes: Table, step_ms: int) -> Market:
         times=panel.times,
         days=steps["day"].to_numpy(),
         starts=(steps["stretch"].diff() != 0).fill_null(True).to_numpy(),
-        present=~np.isnan(arrays["close"]),
-        suspect=arrays.get("suspect", unknown) == 1,
-        fields={name: arrays.get(name, unknown) for name in BAR_FIELDS}
-        | {name: arrays[name] for name in RARE_FIELDS if name in arrays},
-        members=arrays["in_universe"] == 1 if "in_universe" in arrays else None,
+        present=~np.isnan(fields["close"]),
+        suspect=suspect == 1,
+        fields=fields,
+        members=members == 1 if "in_universe" in schema else None,
     )
 
 
 def with_own_columns(market: Market, quotes: Table, wanted: Sequence[str], most: int) -> Market:
     """The quoted bars with the user's own columns: all of them, or beyond `most` those that are wanted."""
-    schema, panel, categories = quotes.collect_schema(), Panel(market.times, market.symbols), {}
+    schema, columns, categories = quotes.collect_schema(), {}, {}
     names = [name for name in schema if name not in _NOT_OWN]
-    names = [name for name in names if len(names) <= most or key(name) in map(key, wanted)]
-    rows = (
-        quotes.lazy()
-        .select(
-            "timestamp",
-            "symbol",
-            *(pl.nth(schema.names().index(name)).alias(f"{place}") for place, name in enumerate(names)),
-        )
-        .collect()
-    )
-    for place, name in enumerate(names):
-        if not schema[name].is_numeric():
-            labels = rows[f"{place}"].cast(pl.String)
-            categories[name] = tuple(labels.drop_nulls().unique().sort())
-            rows = rows.with_columns(labels.rank("dense") - 1)
-    extras = dict(zip(names, panel.arrays(rows, *rows.columns[2:]), strict=True))
-    return replace(market, extras=extras, categories=categories)
+    for name in (name for name in names if len(names) <= most or key(name) in map(key, wanted)):
+        if schema[name].is_numeric():
+            columns[name] = _column(quotes, name)
+        else:
+            categories[name], columns[name] = coded(quotes, name)
+    arrays = Panel(market.times, market.symbols).arrays(quotes, *columns.values())
+    return replace(market, extras=dict(zip(columns, arrays, strict=True)), categories=categories)
+
+
+def coded(quotes: Table, name: str) -> tuple[tuple[str, ...], pl.Expr]:
+    """The labels of one of the user's columns, and each row's place among them."""
+    column = _column(quotes, name).cast(pl.String)
+    labels = tuple(distinct(quotes, column).drop_nulls().sort())
+    return labels, column.cast(pl.Enum(labels)).to_physical()
+
+
+def _column(quotes: Table, name: str) -> pl.Expr:
+    place = quotes.collect_schema().names().index(name)  # a name could be taken for a pattern
+    return pl.nth(place).alias(str(place))

@@ -58,8 +58,8 @@ class ReportContext:
     @cached_property
     def tallies(self) -> Tallies:
         run, seeds = self.run, [seed for score in self.shown for seed in score["by_seed"]]
-        tables = run.forecast_source, run.quote_source
-        return Tallies(*tables, run.settings, self.horizon, seeds, [self.daily_metric])
+        rows = run.forecast_source.lazy().filter(pl.col("model").is_in([NO_CHANGE, *seeds]))
+        return Tallies(rows, run.quote_source, run.settings, self.horizon, [self.daily_metric])
 
     @cached_property
     def calendar(self) -> pl.DataFrame:

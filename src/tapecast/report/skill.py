@@ -151,16 +151,17 @@ def _by_day(context: ReportContext) -> list[Chart]:
     days, starts = np.unique(steps["day"].to_numpy(), return_index=True)
     smoothed, running = new_figure(y_title=metric.title), new_figure(y_title=metric.title)
     daily: dict[str, dict[str, float | None]] = {}
-    for score in context.shown:
-        if evidence := context.tallies.evidence(list(score["by_seed"]), metric):
-            added, weight = (
-                pl.Series(np.add.reduceat(one, starts)) for one in (evidence.added, evidence.weight)
-            )
-            daily[score["model"]] = dict(zip(map(str, days), (added / weight).fill_nan(0), strict=True))
-            mean = added.rolling_sum(ROLLING_DAYS) / weight.rolling_sum(ROLLING_DAYS)
-            style = {"name": score["model"], "line": {"color": context.colour(score["model"]), "width": 1.5}}
-            add_dated_line(smoothed, days, mean.to_numpy(), **style)
-            add_line(running, times, evidence.added.cumsum(), context.run.settings, **style)
+    found = context.tallies.evidence(metric)
+    for model in (score["model"] for score in context.shown if score["model"] in found):
+        evidence, style = (
+            found[model],
+            {"name": model, "line": {"color": context.colour(model), "width": 1.5}},
+        )
+        added, weight = (pl.Series(np.add.reduceat(one, starts)) for one in (evidence.added, evidence.weight))
+        daily[model] = dict(zip(map(str, days), (added / weight).fill_nan(0), strict=True))
+        mean = added.rolling_sum(ROLLING_DAYS) / weight.rolling_sum(ROLLING_DAYS)
+        add_dated_line(smoothed, days, mean.to_numpy(), **style)
+        add_line(running, times, evidence.added.cumsum(), context.run.settings, **style)
     title, note = f"{_name(metric)} per day", "A steady climb is skill; one jump is one event."
     charts = [Chart(f"{title}, mean of {ROLLING_DAYS}", smoothed)]
     if len(days) <= MAX_NAMED:

@@ -51,11 +51,5 @@ class Book:
 
 
 def books_of(panel: Panel, quotes: Table, days: Array, stretch: Array, rules: Sequence[Rules]) -> list[Book]:
-    names = ("bid_price_1", "ask_price_1", "bid_size_1", "ask_size_1", "suspect")
-    known = [name for name in names if name in quotes.collect_schema()]
-    arrays = dict(zip(known, panel.arrays(quotes, *known), strict=True))
-    unknown = np.full(len(days), np.nan)
-    return [
-        Book([arrays[name][:, column] if name in arrays else unknown for name in names], days, stretch, own)
-        for column, own in enumerate(rules)
-    ]
+    arrays = panel.arrays(quotes, "bid_price_1", "ask_price_1", "bid_size_1", "ask_size_1", "suspect")
+    return [Book([one[:, column] for one in arrays], days, stretch, own) for column, own in enumerate(rules)]

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,86 +27,52 @@ _LATEST_STEPS = 2_000
 _FEWEST_PAIRS = 50
 _LEADERS_AT_ONCE = 500
 _WATCHED = (metrics.RANK_IC, metrics.IC, metrics.TIMING, metrics.TRADABLE_IC, metrics.TRADABLE_TIMING)
+# A table of factors often holds labels too, over horizons that the run does not forecast.
+_OTHER_HORIZONS = (2, 3, 4, 5, 7, 10, 15, 20, 30, 45, 60)
+OTHER_CEILING = 0.75  # there are few long outcomes, so chance reaches higher
 
 
-@dataclass(frozen=True)
-class LeakingInput:
+class LeakingInput(NamedTuple):
     name: str
     label: ReturnLabel
     correlation: float
 
 
-@dataclass(frozen=True)
-class EarlyStamp:
-    """The bar of `leader` shows what `follower` does `bars` later."""
+class Suspicion(NamedTuple):
+    """A reason to believe none of a run's scores."""
 
-    leader: str
-    follower: str
-    bars: int
-    correlation: float
-    same_bar: float
-
-
-@dataclass(frozen=True)
-class Suspicion:
     headline: str
     notes: list[str]
     score: Score | None = None  # the one that is too good
 
 
-def suspicion(
-    scores: Sequence[Score],
-    settings: RunSettings,
-    leaks: Sequence[LeakingInput],
-    stamps: Sequence[EarlyStamp],
-) -> Suspicion | None:
-    """The first reason, if any, to believe none of these scores."""
-    if leaks and scores:
-        names, worst = listed([leak.name for leak in leaks]), max(leaks, key=lambda one: abs(one.correlation))
-        inputs = f"the input {names} knows" if len(leaks) == 1 else f"the inputs {names} know"
-        notes = [
-            f"{worst.name} has a rank correlation of {worst.correlation:.2f} with the return over "
-            f"{horizon_label(worst.label.horizon, settings)} from {entry_price(worst.label.entry)}.",
-            f"Date each value by when it was published, or leave it out of {option('--features')}.",
-        ]
-        return Suspicion(f"Likely a leak: {inputs} the outcome.", notes)
-    if stamps:
-        leaders = listed(sorted({stamp.leader for stamp in stamps}), 10)
-        headline = f"Likely a clock error: the bars of {leaders} seem to be stamped before they are known."
-        return Suspicion(headline, stamp_notes(stamps))
-    real = [
-        (score, metric) for score in scores if any(m.passes(score) for m in _WATCHED) for metric in _WATCHED
-    ]
+def too_good(scores: Sequence[Score], settings: RunSettings) -> Suspicion | None:
+    real = [score for score in scores if any(metric.passes(score) for metric in _WATCHED)]
+    figures = [(metric.of(score) or 0, score, metric) for score in real for metric in _WATCHED]
     ceiling = CEILINGS[settings["kind"]]
-    if not (too_good := [(score, metric) for score, metric in real if (metric.of(score) or 0) > ceiling]):
+    if not any(figure > ceiling for figure, _, _ in figures):
         return None
-    score, metric = max(too_good, key=lambda pair: pair[1].of(pair[0]) or 0)
+    figure, score, metric = max(figures, key=itemgetter(0))
     subject = f"{score['model']} at {horizon_label(score['horizon'], settings)}"
     notes = [
-        f"Its correlation with the outcome is {metric.of(score):.2f} ({metric.title}), and above {ceiling} "
-        "is not to be believed.",
+        f"Its correlation with the outcome is {figure:.2f} ({metric.title}), and above {ceiling} is not to "
+        "be believed.",
         "Check the columns with `tapecast inspect`, and that every input was known at its row's time.",
     ]
     return Suspicion(f"Likely a leak or a misread column: {subject} is too good to be true.", notes, score)
 
 
-def stamp_notes(stamps: Sequence[EarlyStamp]) -> list[str]:
-    if not stamps:
-        return []
-    stamp = stamps[0]
-    later = "next bar" if stamp.bars == 1 else f"bar {stamp.bars} steps later"
-    return [
-        f"{stamp.leader} moves with {stamp.follower}'s {later} (correlation {stamp.correlation:.2f}) far "
-        f"more than with its present one ({stamp.same_bar:.2f}).",
-        f"If its bars are stamped at their start, give {option('--stamps')} {stamp.leader}=start; if in "
-        f"another zone, {option('--timezone')}. If its market only closes later, give "
-        f"{option('--entry')} next-open.",
+def leak_among_inputs(market: Market, settings: RunSettings) -> Suspicion | None:
+    if not (leaks := leaking_inputs(market, settings)):
+        return None
+    names, worst = listed([leak.name for leak in leaks]), max(leaks, key=lambda one: abs(one.correlation))
+    inputs = f"the input {names} knows" if len(leaks) == 1 else f"the inputs {names} know"
+    notes = [
+        f"{worst.name} has a rank correlation of {worst.correlation:.2f} with the return over "
+        f"{horizon_label(worst.label.horizon, settings)} from {entry_price(worst.label.entry)}.",
+        f"Date each value by when it was published, or leave it out of {option('--features')}.",
     ]
-
-
-# A table of factors often holds labels too, over horizons that the run does not forecast.
-_OTHER_HORIZONS = (2, 3, 4, 5, 7, 10, 15, 20, 30, 45, 60)
-OTHER_CEILING = 0.75  # there are few long outcomes, so chance reaches higher
+    return Suspicion(f"Likely a leak: {inputs} the outcome.", notes)
 
 
 def leaking_inputs(market: Market, settings: RunSettings) -> list[LeakingInput]:
@@ -131,10 +98,10 @@ def leaking_inputs(market: Market, settings: RunSettings) -> list[LeakingInput]:
     return found
 
 
-def early_stamps(market: Market, settings: RunSettings) -> list[EarlyStamp]:
+def early_stamps(market: Market, settings: RunSettings) -> Suspicion | None:
     """The symbols that move with a target's later bar far more than with its present one."""
     if len(market.symbols) < 2:
-        return []
+        return None
     market = market.steps(max(len(market) - _LATEST_STEPS, 0), len(market))
     # The move within a bar leaves out the night, in which an earlier market's day shows.
     within = market.price / market.fields["open"] - 1
@@ -155,8 +122,20 @@ def early_stamps(market: Market, settings: RunSettings) -> list[EarlyStamp]:
             for leader in np.flatnonzero(size.any(1)):
                 pair = leader, size[leader].argmax()
                 names = market.symbols[first + leader], market.symbols[targets[pair[1]]]
-                found.append(EarlyStamp(*names, bars, float(lead[pair]), float(same[pair])))
-    return sorted(found, key=lambda stamp: -abs(stamp.correlation))
+                found.append((*names, bars, lead[pair], same[pair]))
+    if not found:
+        return None
+    leaders = listed(sorted({leader for leader, *_ in found}), 10)
+    early, follower, bars, later, present = max(found, key=lambda one: abs(one[3]))
+    when = "next bar" if bars == 1 else f"bar {bars} steps later"
+    notes = [
+        f"{early} moves with {follower}'s {when} (correlation {later:.2f}) far more than with its "
+        f"present one ({present:.2f}).",
+        f"If its bars are stamped at their start, give {option('--stamps')} {early}=start; if in another "
+        f"zone, {option('--timezone')}. If its market only closes later, give {option('--entry')} next-open.",
+    ]
+    headline = f"Likely a clock error: the bars of {leaders} seem to be stamped before they are known."
+    return Suspicion(headline, notes)
 
 
 def _possible_leads(market: Market) -> list[int]:

@@ -11,8 +11,11 @@ from tapecast.evaluation.records import Comparison
 from tapecast.evaluation.scoring.outcomes import Cells
 from tapecast.evaluation.scoring.significance import Evidence
 from tapecast.market.market import Array, Kind
+from tapecast.trading.rules import BASIS_POINTS as BASIS_POINTS
 
-BASIS_POINTS = 1e4
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    return top / np.where(bottom > 0, bottom, np.nan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +41,7 @@ class Metric:
     needs_classes: bool = False  # it judges the probabilities of down, flat and up
     tested: tuple[Kind, ...] = ()  # where it gets an interval and a test against zero
     shown_times: float = 1.0
-    finish: Callable[[Array], Array] = np.asarray  # applied to the ratio
+    figure: Callable[..., Any] = _ratio  # of the summed terms
     per_symbol: bool = False  # each symbol gets a figure too
 
     @property
@@ -46,15 +49,14 @@ class Metric:
         return bool(self.tested)
 
     def value(self, sums: Sums) -> float:
-        return float(self.finish(_ratio(*sums.by_symbol.sum(1))))
-
-    def by_symbol(self, sums: Sums) -> Array:
-        return self.finish(_ratio(*sums.by_symbol))
+        return float(self.figure(*sums.by_symbol.sum(1)))
 
     def evidence(self, sums: Sums) -> Evidence:
         return Evidence.of_ratio(*sums.by_step)
 
     def test_name(self, against: str = "zero") -> str:
+        if self is R2:
+            return "vs_no_change" if against == "zero" else f"vs_{against}"
         return f"{self.name}_vs_{against}"
 
     def of(self, score: Mapping[str, Any]) -> float | None:
@@ -76,12 +78,7 @@ class PerStock(Metric):
     per_symbol: bool = True
 
     def value(self, sums: Sums) -> float:
-        return mean_of_known(self.by_symbol(sums)[sums.counted])
-
-
-class RSquared(PerStock):
-    def test_name(self, against: str = "zero") -> str:
-        return "vs_no_change" if against == "zero" else f"vs_{against}"
+        return mean_of_known(self.figure(*sums.by_symbol)[sums.counted])
 
 
 class CrossSection(Metric):
@@ -103,20 +100,6 @@ class InformationRatio(CrossSection):
         mean = self.evidence(sums)
         deviation = math.sqrt(mean.weight @ (sums.by_step[0] - mean.estimate) ** 2)
         return mean.estimate / deviation if deviation > 1e-9 else math.nan
-
-
-@dataclass(frozen=True)
-class OfConfusion(Metric):
-    """A figure of the confusion matrix of all scored rows."""
-
-    figure: Callable[[Array], float]
-
-    def matrix(self, sums: Sums) -> Array:
-        """`[actual class, chosen class]`."""
-        return np.reshape(sums.by_symbol.sum(1), (3, 3))
-
-    def value(self, sums: Sums) -> float:
-        return self.figure(self.matrix(sums))
 
 
 class Timing(Metric):
@@ -155,46 +138,42 @@ def _long_short(cells: Cells) -> tuple[Array, Array]:
     return BASIS_POINTS * outcome.long_short(cells.tradable.ranked), outcome.counts
 
 
+def _mean_bp(returns: Array, among: Array) -> tuple[Array, Array]:
+    """The terms of the mean of these cells, leaving out NaN."""
+    known = among & ~np.isnan(returns)
+    return BASIS_POINTS * np.where(known, returns, 0), known
+
+
 def _edge(cells: Cells) -> tuple[Array, Array]:
-    return BASIS_POINTS * cells.strong * np.sign(cells.forecast) * cells.actual, cells.strong
-
-
-def _spread(cells: Cells) -> tuple[Array, Array]:
-    quoted = cells.strong & ~np.isnan(cells.spread)
-    return BASIS_POINTS * np.where(quoted, cells.spread, 0), quoted
-
-
-def timing_saving(forecast: Array, move: Array) -> Array:
-    """What an order saves by crossing the spread now or after the mid-price's `move`, as the forecast says.
-
-    Against a coin that picks when to cross, the choice gains half of the move.
-    """
-    return np.sign(forecast) * move / 2
+    return _mean_bp(np.sign(cells.forecast) * cells.actual, cells.strong)
 
 
 def _saving(cells: Cells) -> tuple[Array, Array]:
+    """Against a coin that picks whether to cross the spread now or later, a forecast gains half the move."""
     later = cells.tradable.outcome
-    return BASIS_POINTS * timing_saving(cells.forecast, later.values), later.known & cells.covered
-
-
-def _half_spread(cells: Cells) -> tuple[Array, Array]:
-    quoted = cells.scored & ~np.isnan(cells.spread)
-    return BASIS_POINTS * np.where(quoted, cells.spread, 0) / 2, quoted
+    return _mean_bp(np.sign(cells.forecast) * later.values / 2, later.known & cells.covered)
 
 
 def _pinball(cells: Cells) -> tuple[Array, Array]:
     errors, levels = cells.actual - cells.quantiles, cells.levels[:, None, None]
-    losses = np.maximum(levels * errors, (levels - 1) * errors).mean(0)
-    return BASIS_POINTS * np.where(cells.has_quantiles, losses, 0), cells.has_quantiles
+    return _mean_bp(np.maximum(levels * errors, (levels - 1) * errors).mean(0), cells.scored)
 
 
 def _in_quantiles(cells: Cells) -> tuple[Array, Array]:
-    inside = (cells.quantiles.min(0) <= cells.actual) & (cells.actual <= cells.quantiles.max(0))
-    return inside & cells.has_quantiles, cells.has_quantiles
+    low, high = cells.quantiles.min(0), cells.quantiles.max(0)
+    return cells.scored & (low <= cells.actual) & (cells.actual <= high), cells.scored & ~np.isnan(low)
 
 
-def _accuracy(confusion: Array) -> float:
-    return float(confusion.trace() / confusion.sum())
+def _log_loss(cells: Cells) -> tuple[Array, Array]:
+    given = np.where(cells.classes, cells.probabilities, 1).prod(0)
+    return -np.log(given.clip(np.finfo(float).eps)), cells.classes.sum(0)  # clipped as in scikit-learn
+
+
+def _of_confusion(name: str, title: str, style: str, of_matrix: Callable[[Array], float]) -> Metric:
+    def figure(*counts: float) -> float:
+        return of_matrix(np.reshape(counts, (3, 3)))
+
+    return Metric(name, title, style, lambda c: c.confusion, figure=figure, **_CLASSES)
 
 
 def _macro_f1(confusion: Array) -> float:
@@ -222,10 +201,11 @@ def _in_fifth(fifth: int, title: str) -> Metric:
 
 _ANY_SCORE: dict[str, Any] = {"needs_unit": False}
 _CLASSES: dict[str, Any] = {"needs_unit": False, "needs_classes": True}
+_BOOKS: dict[str, Any] = {"kinds": ("book",), "per_symbol": True}
 _TRADABLE: dict[str, Any] = {"needs_unit": False, "kinds": ("bars",), "tested": ("bars",)}
 
 LONG_SHORT = CrossSection("long_short_bp", "Long-short bp", ".1f", _long_short, **_TRADABLE)
-R2 = RSquared("r2_percent", "R² %", ".2f", _explained, tested=("book", "bars"))
+R2 = PerStock("r2_percent", "R² %", ".2f", _explained, tested=("book", "bars"))
 RANK_IC = CrossSection(
     "rank_ic", "Rank IC", ".3f", lambda c: c.signal.rank_ic, tested=("bars",), **_ANY_SCORE
 )
@@ -243,12 +223,14 @@ COMMONER_SIGN = Metric(
     "Commoner sign",
     ".1%",
     lambda c: (c.actual > 0, c.actual != 0),
-    finish=lambda rises: np.maximum(rises, 1 - rises),
+    figure=lambda rises, moves: _ratio(max(rises, moves - rises), moves),
 )
-EDGE = Metric("edge_bp", "Edge bp", ".1f", _edge, kinds=("book",), per_symbol=True)
-SPREAD = Metric("spread_bp", "Spread bp", ".1f", _spread, kinds=("book",), per_symbol=True)
-SAVING = Metric("saving_bp", "Saving bp", ".2f", _saving, kinds=("book",), per_symbol=True, tested=("book",))
-HALF_SPREAD = Metric("half_spread_bp", "Half-spread bp", ".2f", _half_spread, kinds=("book",))
+EDGE = Metric("edge_bp", "Edge bp", ".1f", _edge, **_BOOKS)
+SPREAD = Metric("spread_bp", "Spread bp", ".1f", lambda c: _mean_bp(c.spread, c.strong), **_BOOKS)
+SAVING = Metric("saving_bp", "Saving bp", ".2f", _saving, tested=("book",), **_BOOKS)
+HALF_SPREAD = Metric(
+    "half_spread_bp", "Half-spread bp", ".2f", lambda c: _mean_bp(c.spread / 2, c.scored), kinds=("book",)
+)
 PINBALL = Metric("pinball_bp", "Pinball bp", ".4g", _pinball)
 IN_INTERVAL = Metric("interval_coverage", "In interval", ".1%", lambda c: (c.inside, c.bounded))
 IN_QUANTILES = Metric("quantile_coverage", "In outer quantiles", ".1%", _in_quantiles)
@@ -256,8 +238,8 @@ IN_FIFTHS = [
     _in_fifth(fifth, title)
     for fifth, title in enumerate(("In narrowest", "In second", "In third", "In fourth", "In widest"), 1)
 ]
-MACRO_F1 = OfConfusion("macro_f1", "Macro F1", ".3f", lambda c: c.classes.confusion, _macro_f1, **_CLASSES)
-LOG_LOSS = Metric("log_loss", "Log loss", ".4f", lambda c: c.classes.log_loss, **_CLASSES)
+MACRO_F1 = _of_confusion("macro_f1", "Macro F1", ".3f", _macro_f1)
+LOG_LOSS = Metric("log_loss", "Log loss", ".4f", _log_loss, **_CLASSES)
 COVERAGE = Metric("coverage", "Rows forecast", ".1%", lambda c: (c.covered, c.scored), **_ANY_SCORE)
 
 # In the order of the leaderboard, whose short form has the first few that apply.
@@ -298,13 +280,13 @@ METRICS: list[Metric] = [
         "RMSPE %",
         ".3f",
         lambda c: ((c.error / (1 + c.actual)) ** 2, c.scored),
-        finish=lambda mean: 100 * np.sqrt(mean),
+        figure=lambda errors, rows: 100 * np.sqrt(_ratio(errors, rows)),
     ),
     COVERAGE,
     MACRO_F1,
-    OfConfusion("mcc", "MCC", ".3f", lambda c: c.classes.confusion, _matthews, **_CLASSES),
+    _of_confusion("mcc", "MCC", ".3f", _matthews),
     LOG_LOSS,
-    OfConfusion("class_accuracy", "Accuracy", ".1%", lambda c: c.classes.confusion, _accuracy, **_CLASSES),
+    _of_confusion("class_accuracy", "Accuracy", ".1%", lambda counts: counts.trace() / counts.sum()),
 ]
 PAIRED: tuple[Metric, ...] = (R2, RANK_IC)  # on these, one model is tested against another
 RIVALS = ("baseline", "outside", "no_features")  # the models that a score may be paired with
@@ -315,15 +297,11 @@ def lead_metric(score: Mapping[str, Any]) -> Metric:
     return next((metric for metric in (LONG_SHORT, TRADABLE_TIMING, R2, TIMING) if metric.test_of(score)), R2)
 
 
-def mean_of_known(values: Array) -> float:
-    known = values[~np.isnan(values)]
-    return float(known.mean()) if len(known) else math.nan
+def mean_of_known(values: Array) -> Any:
+    """Along the first axis, leaving out NaN."""
+    return _ratio(np.nansum(values, 0), (~np.isnan(values)).sum(0))
 
 
 def plain(value: Any) -> float | None:
     """As JSON holds it."""
     return float(value) if math.isfinite(value) else None
-
-
-def _ratio(top: Array, bottom: Array) -> Array:
-    return top / np.where(bottom > 0, bottom, np.nan)

@@ -9,8 +9,6 @@ import numpy as np
 from tapecast.market.market import Array
 from tapecast.ranking import ranks
 
-_LEAST_PROBABILITY = np.finfo(float).eps  # as in scikit-learn
-
 
 class Outcome:
     """Returns to forecast, against which any number of forecasts can be set. `values` is 0 where unknown.
@@ -101,26 +99,7 @@ class Signal:
         return position * gain, position, gain, position**2, gain**2, self.outcome.known
 
 
-@dataclass(frozen=True, eq=False)
-class ClassCells:
-    """Probabilities of down, flat and up beside the classes that came about."""
-
-    probabilities: Array  # [class, step, symbol]
-    actual: Array  # the same shape, and true for the class of each scored cell
-
-    @cached_property
-    def confusion(self) -> list[Array]:
-        """Nine terms: for each actual class, where each class was the likeliest."""
-        chosen = self.probabilities.argmax(0)
-        return [actual & (chosen == other) for actual in self.actual for other in range(3)]
-
-    @property
-    def log_loss(self) -> tuple[Array, Array]:
-        given = np.where(self.actual, self.probabilities, 1).prod(0)
-        return -np.log(given.clip(_LEAST_PROBABILITY)), self.actual.sum(0)
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Cells:
     """One model on the scored rows. Every array is 0, or false, in the other cells."""
 
@@ -136,27 +115,19 @@ class Cells:
     strong: Array  # among the tenth of its forecasts for that stock that are largest in size
     spread: Array  # books: over the price; NaN if unknown
     stock_weight: Array  # [symbol], one over the sum of its squared outcomes in the whole period
-    classes: ClassCells  # empty unless the run's label has classes, and the model probabilities
+    # [class, step, symbol], or empty unless the run's label has classes, and the model probabilities.
+    classes: Array  # true for the one that came about
+    probabilities: Array
 
-    @property
-    def scored(self) -> Array:
-        return self.signal.outcome.known
-
-    @property
-    def forecast(self) -> Array:
-        return self.signal.forecast
-
-    @property
-    def actual(self) -> Array:
-        return self.signal.outcome.values
+    def __post_init__(self) -> None:
+        self.scored, self.actual = self.signal.outcome.known, self.signal.outcome.values
+        self.forecast, self.error = self.signal.forecast, self.signal.forecast - self.actual
 
     @cached_property
-    def error(self) -> Array:
-        return self.forecast - self.actual
-
-    @cached_property
-    def has_quantiles(self) -> Array:
-        return self.scored & ~np.isnan(self.quantiles.sum(0))
+    def confusion(self) -> list[Array]:
+        """Nine terms: for each actual class, where each class was the likeliest."""
+        chosen = self.probabilities.argmax(0)
+        return [actual & (chosen == other) for actual in self.classes for other in range(3)]
 
 
 def _deviation(values: Array, mean: Array) -> Array:

@@ -9,15 +9,13 @@ import polars as pl
 from tapecast.errors import InputError
 from tapecast.evaluation.panel import NO_CHANGE, Table, collected, distinct, scored_rows
 from tapecast.evaluation.records import Fading, Figures, Metrics, RunSettings, Score
-from tapecast.evaluation.scoring.diagnostics import RankDiagnostics
-from tapecast.evaluation.scoring.guards import LeakingInput, early_stamps
+from tapecast.evaluation.scoring.diagnostics import rank_diagnostics
+from tapecast.evaluation.scoring.guards import Suspicion, early_stamps
 from tapecast.evaluation.scoring.metrics import (
-    LONG_SHORT,
     MACRO_F1,
     METRICS,
     PAIRED,
     RIVALS,
-    TRADABLE_TIMING,
     Metric,
     mean_of_known,
     plain,
@@ -25,7 +23,7 @@ from tapecast.evaluation.scoring.metrics import (
 from tapecast.evaluation.scoring.significance import LEVEL, RETURN_LEVEL, holm_adjust
 from tapecast.evaluation.scoring.tallies import Tallies
 from tapecast.evaluation.scoring.tradable import TradableReturns
-from tapecast.evaluation.scoring.verdict import Judge
+from tapecast.evaluation.scoring.verdict import RETURN_TESTS, Judge
 
 FEWEST_MOVES = 30
 SELDOM = 0.5  # of the share of all rows that is scored
@@ -35,7 +33,7 @@ def compute_metrics(
     forecasts: Table,
     quotes: Table,
     settings: RunSettings,
-    leaks: Sequence[LeakingInput] = (),
+    leak: Suspicion | None = None,
     notes: Sequence[str] = (),
 ) -> Metrics:
     """Score the tables of a `Run`. `notes` are cautions about how they were made."""
@@ -51,48 +49,33 @@ def compute_metrics(
     scores: list[Score] = []
     for horizon in distinct(forecasts, "horizon").sort():
         if len(collected(scored_rows(forecasts.lazy(), horizon).head(1))):
-            scores += _scores_at(horizon, forecasts, quotes, settings, tradable)
+            tallies = Tallies(forecasts, quotes, settings, horizon, METRICS, tradable)
+            scores += _scores_at(tallies, _row_counts(tallies, forecasts), tradable)
     _adjust_for_many(scores)
-    stamps = early_stamps(tradable.quoted, settings) if tradable else []
+    clock_error = early_stamps(tradable.quoted, settings) if tradable else None
     entry = tradable.entry if tradable else settings["entry"]
-    verdict = Judge(scores, settings, entry).verdict(leaks, stamps, notes)
+    verdict = Judge(scores, settings, entry).verdict(leak, clock_error, notes)
     return Metrics(verdict=verdict, scores=scores, tradable_entry=entry)
 
 
-def seeds_of(forecasts: Table, horizon: int) -> dict[str, list[str]]:
-    """Each model, with its names in the table: `crossflow`, `crossflow#2` and so on."""
-    seeds: dict[str, list[str]] = {}
-    for name in distinct(forecasts.lazy().filter(pl.col("horizon") == horizon), "model"):
-        seeds.setdefault(name.partition("#")[0], []).append(name)
-    return seeds
-
-
-def _scores_at(
-    horizon: int, forecasts: Table, quotes: Table, settings: RunSettings, tradable: TradableReturns | None
-) -> list[Score]:
-    seeds = seeds_of(forecasts, horizon)
-    names = [name for own in seeds.values() for name in own]
-    tallies = Tallies(forecasts, quotes, settings, horizon, names, METRICS, tradable)
-    counts = _row_counts(tallies, forecasts, quotes, settings)
-    scores = {model: _score(tallies, model, horizon, own) | counts for model, own in seeds.items()}
-    rivals = {model: score for model, score in scores.items() if model != NO_CHANGE}
+def _scores_at(tallies: Tallies, counts: dict[str, Any], tradable: TradableReturns | None) -> list[Score]:
+    scores = {model: _score(tallies, model) | counts for model in tallies.seeds}
     for metric in tallies.metrics:
-        if settings["kind"] in metric.tested:
-            _test(metric, rivals, tallies, settings)
-    if tradable and rivals and len(tallies.panel.symbols) > 1:
-        diagnose = RankDiagnostics(forecasts, quotes, tradable, horizon, tallies.overlap, settings["groups"])
-        for model, score in rivals.items():
-            score["diagnostics"] = diagnose(seeds[model][0])
+        if tallies.settings["kind"] in metric.tested:
+            _test(metric, scores, tallies)
+    if tradable and len(scores) > 1 and len(tallies.panel.symbols) > 1:
+        for model, diagnostics in rank_diagnostics(tallies, tradable):
+            scores[model]["diagnostics"] = diagnostics
     return cast(list[Score], list(scores.values()))
 
 
-def _row_counts(tallies: Tallies, forecasts: Table, quotes: Table, settings: RunSettings) -> dict[str, Any]:
+def _row_counts(tallies: Tallies, forecasts: Table) -> dict[str, Any]:
     """How many of the targets' rows in the test period were scored, and how many of those moved."""
     times = distinct(forecasts, "timestamp")
-    rows = quotes.lazy().filter(
+    rows = tallies.quotes.filter(
         pl.col("timestamp").is_between(times.min(), times.max()),
-        pl.col("symbol").is_in(settings["targets"]),
-        *(name for name in ["in_universe"] if name in quotes.collect_schema()),
+        pl.col("symbol").is_in(tallies.settings["targets"]),
+        *(name for name in ["in_universe"] if name in tallies.quotes.collect_schema()),
     )
     quoted = dict(collected(rows.group_by("symbol").len()).rows())
     scored = dict(zip(tallies.panel.symbols, tallies.rows, strict=True))
@@ -108,9 +91,9 @@ def _row_counts(tallies: Tallies, forecasts: Table, quotes: Table, settings: Run
     }
 
 
-def _score(tallies: Tallies, model: str, horizon: int, seeds: Sequence[str]) -> dict[str, Any]:
+def _score(tallies: Tallies, model: str) -> dict[str, Any]:
     """Each figure is the mean of the seeds' own."""
-    symbols = tallies.panel.symbols
+    symbols, seeds = tallies.panel.symbols, tallies.seeds[model]
     figures: Figures = {}
     by_seed: dict[str, Figures] = {seed: {} for seed in seeds}
     by_symbol: dict[str, Figures] = {
@@ -125,20 +108,18 @@ def _score(tallies: Tallies, model: str, horizon: int, seeds: Sequence[str]) -> 
         for seed, value in zip(seeds, values, strict=True):
             by_seed[seed][metric.name] = plain(value)
         if metric.per_symbol:
-            each = np.array([metric.by_symbol(one) if one else np.full(len(symbols), np.nan) for one in sums])
-            means = np.ma.masked_invalid(each).mean(0).filled(np.nan)
-            for symbol, value in zip(symbols, means, strict=True):
+            each = [metric.figure(*one.by_symbol) if one else np.full(len(symbols), np.nan) for one in sums]
+            for symbol, value in zip(symbols, mean_of_known(np.array(each)), strict=True):
                 by_symbol[symbol][metric.name] = plain(value)
-    score: dict[str, Any] = {"model": model, "horizon": horizon, "seeds": len(seeds), **figures}
+    score: dict[str, Any] = {"model": model, "horizon": tallies.horizon, "seeds": len(seeds), **figures}
     if counts := tallies.sums(seeds[0], MACRO_F1):
-        score["confusion"] = MACRO_F1.matrix(counts).astype(int).tolist()
+        score["confusion"] = counts.by_symbol.sum(1).reshape(3, 3).astype(int).tolist()
     return score | {"by_seed": by_seed, "by_symbol": by_symbol}
 
 
-def _test(metric: Metric, scores: Mapping[str, Any], tallies: Tallies, settings: RunSettings) -> None:
+def _test(metric: Metric, scores: Mapping[str, Any], tallies: Tallies) -> None:
     """Add to each score its tests: against zero, and against each of its `RIVALS`."""
-    found = {model: tallies.evidence(list(score["by_seed"]), metric) for model, score in scores.items()}
-    evidence = {model: one for model, one in found.items() if one}
+    evidence, settings = tallies.evidence(metric), tallies.settings
 
     def best(group: Sequence[str], challenger: str) -> str | None:
         known = [model for model in group if model in evidence and challenger not in group]
@@ -163,7 +144,7 @@ def _test(metric: Metric, scores: Mapping[str, Any], tallies: Tallies, settings:
 
 def _adjust_for_many(scores: Sequence[Score]) -> None:
     """Tests that could each lead to the same claim share one correction."""
-    returns = LONG_SHORT, TRADABLE_TIMING
+    returns = RETURN_TESTS["bars"]
     families = [PAIRED, returns, *((metric,) for metric in METRICS if metric not in (*PAIRED, *returns))]
     for family, against in [*((one, "zero") for one in families), *((PAIRED, rival) for rival in RIVALS)]:
         tests = [test for score in scores for metric in family if (test := metric.test_of(score, against))]

@@ -45,10 +45,6 @@ class Evidence:
         weight = np.minimum(others, usual / 2)
         return cls.of_ratio(figures * weight, weight)
 
-    @classmethod
-    def mean(cls, seeds: Sequence["Evidence"]) -> "Evidence":
-        return cls(np.mean([seed.added for seed in seeds], axis=0), seeds[0].weight)
-
     def __sub__(self, other: "Evidence") -> "Evidence":
         return Evidence(self.added - other.added, self.weight)
 

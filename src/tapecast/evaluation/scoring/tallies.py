@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from tapecast.evaluation.panel import NO_CHANGE, Panel, Table, collected, distinct, scored_rows
 from tapecast.evaluation.records import RunSettings
-from tapecast.evaluation.scoring.metrics import IN_QUANTILES, METRICS, CrossSection, Metric, PerStock, Sums
-from tapecast.evaluation.scoring.outcomes import Cells, ClassCells, Outcome, PastMean, Signal
+from tapecast.evaluation.scoring.metrics import IN_QUANTILES, CrossSection, Metric, PerStock, Sums
+from tapecast.evaluation.scoring.outcomes import Cells, Outcome, PastMean, Signal
 from tapecast.evaluation.scoring.significance import Evidence
 from tapecast.evaluation.scoring.tradable import TradableReturns
 from tapecast.labels.direction import ACTUAL_CLASS, PROBABILITIES
@@ -24,6 +25,7 @@ _MOST_BAR_PARTS = 6  # their table is in memory, where finding a part means a pa
 _SAMPLE_ROWS = 200_000  # more rows than this are thinned to find quantiles
 QUANTILE = r"q0\.\d+"  # the names of such columns
 _GIVEN = ("forecast", "tradable", "lower", "upper")
+_ByModel = dict[str, pl.DataFrame]
 
 
 def counted_stocks(rows: Array, moved: Array, squares: Array, horizon: int) -> Array:
@@ -34,7 +36,7 @@ def counted_stocks(rows: Array, moved: Array, squares: Array, horizon: int) -> A
 
 
 class Tallies:
-    """The `Sums` of some models' metrics. `tradable` is needed only by the metrics of that name."""
+    """The `Sums` of each model's metrics. `tradable` is needed only by the metrics of that name."""
 
     def __init__(
         self,
@@ -42,19 +44,17 @@ class Tallies:
         quotes: Table,
         settings: RunSettings,
         horizon: int,
-        models: Sequence[str],
-        metrics: Sequence[Metric] = METRICS,
+        metrics: Sequence[Metric],
         tradable: TradableReturns | None = None,
     ) -> None:
-        self._models, self._is_book = list(dict.fromkeys([NO_CHANGE, *models])), settings["kind"] == "book"
+        self.forecasts, self.quotes = forecasts.lazy().filter(horizon=horizon), quotes.lazy()
+        self.settings, self.horizon, self._is_book = settings, horizon, settings["kind"] == "book"
+        self._models = distinct(self.forecasts, "model").to_list()
+        self.seeds: dict[str, list[str]] = {}  # each model's names in the table: `ridge`, `ridge#2` and so on
+        for name in self._models:
+            self.seeds.setdefault(name.partition("#")[0], []).append(name)
         self._steps = distinct(quotes, "timestamp").sort().to_numpy().astype("datetime64[ms]")
-        absent = [name for name in _GIVEN if name not in forecasts.collect_schema()]
-        self._forecasts = (
-            forecasts.lazy()
-            .filter(pl.col("horizon") == horizon, pl.col("model").is_in(self._models))
-            .with_columns(**dict.fromkeys(absent, pl.lit(None, pl.Float64)))
-        )
-        self.panel = Panel.of(scored_rows(self._forecasts, horizon))
+        self.panel = Panel.of(scored_rows(self.forecasts, horizon))
         asked = {name: float(name[1:]) for name in forecasts.collect_schema() if re.fullmatch(QUANTILE, name)}
         tail = (1 - settings.get("interval", np.nan)) / 2
         self._levels = asked or {"lower": tail, "upper": 1 - tail}
@@ -67,7 +67,7 @@ class Tallies:
         ]
         self._with_classes, columns = [], ["actual", "price", *_GIVEN, *asked]
         if any(metric.needs_classes for metric in self.metrics):
-            self._with_classes = distinct(self._forecasts.drop_nulls(PROBABILITIES), "model").to_list()
+            self._with_classes = distinct(self.forecasts.drop_nulls(PROBABILITIES), "model").to_list()
             columns += [ACTUAL_CLASS, *PROBABILITIES]
         (self.rows, self.moved, squares), self._strong_from, self._fifths = self._survey()
         # In scored steps: monthly forecasts of a month do not overlap.
@@ -78,11 +78,11 @@ class Tallies:
 
         self._by_symbol: dict[tuple[str, Metric], Array] = {}
         self._by_step: dict[tuple[str, Metric], list[Array]] = {}
-        self._past = {model: [PastMean(len(self.rows)) for _ in range(2)] for model in models}
+        self._past = {model: [PastMean(len(self.rows)) for _ in range(2)] for model in self._models}
         traded = tradable.fillable(horizon, self.panel) if tradable else None
         for part, rows in self._parts(*columns):
             later = None if traded is None else traded[:, np.searchsorted(self.panel.times, part.times)]
-            for model, cells in self._cells(part, rows, quotes, later):
+            for model, cells in self._cells(part, rows, later):
                 has_unit = model.partition("#")[0] not in settings["unitless"]
                 has_classes = model in self._with_classes
                 for metric in self.metrics:
@@ -96,10 +96,14 @@ class Tallies:
         by_step = np.hstack(self._by_step.get((model, metric), [np.empty(0)]))
         return Sums(self._by_symbol[model, metric], by_step, self.counted)
 
-    def evidence(self, seeds: Sequence[str], metric: Metric) -> Evidence | None:
-        """The mean over seeds; None where the metric is undefined."""
-        each = [metric.evidence(sums) for seed in seeds if (sums := self.sums(seed, metric))]
-        return Evidence.mean(each) if each and each[0].weight.any() else None
+    def evidence(self, metric: Metric) -> dict[str, Evidence]:
+        """The mean over its seeds, for each model but no-change, where the metric is defined."""
+        found = {}
+        for model, seeds in self.seeds.items():
+            each = [metric.evidence(sums) for seed in seeds if (sums := self.sums(seed, metric))]
+            if model != NO_CHANGE and each and each[0].weight.any():
+                found[model] = Evidence(np.mean([one.added for one in each], axis=0), each[0].weight)
+        return found
 
     def _add(self, model: str, metric: Metric, terms: Sequence[Array]) -> None:
         key = model, metric
@@ -112,24 +116,26 @@ class Tallies:
             weights = (self.counted | (not isinstance(metric, PerStock))).astype(float)
             self._by_step.setdefault(key, []).append(np.array([term @ weights for term in terms]))
 
-    def _cells(
-        self, part: Panel, rows: dict[str, pl.DataFrame], quotes: Table, later: Array | None
-    ) -> Iterator[tuple[str, Cells]]:
+    def _cells(self, part: Panel, rows: _ByModel, later: Array | None) -> Iterator[tuple[str, Cells]]:
         actual, price = part.arrays(rows[NO_CHANGE], "actual", "price")
         outcome = Outcome(actual)
         scored, spread = outcome.known, np.full(actual.shape, np.nan)
         if self._is_book:
-            spread, left = self._next_quotes(part, quotes, price, actual)
+            spread, left = self._next_quotes(part, price, actual)
             tradable = Outcome(left)
         else:
             tradable = outcome if later is None else Outcome(np.where(scored, later[0], np.nan), later[1])
-        price = np.where(scored, price, 0.0)
+        price, classes, shares = np.where(scored, price, 0.0), np.empty(0), []
+        if self._with_classes:  # where a model gave no probabilities, no-change's stand in
+            actual_class, *shares = part.arrays(rows[NO_CHANGE], ACTUAL_CLASS, *PROBABILITIES)
+            classes = np.array([scored & (actual_class == one) for one in (-1, 0, 1)])
         for model, (past, tradable_past) in self._past.items():
             given, given_tradable, lower, upper = part.arrays(rows[model], *_GIVEN)
             covered, bounded = scored & ~np.isnan(given), scored & ~np.isnan(lower + upper)
             quantiles = [lower, upper] if "lower" in self._levels else part.arrays(rows[model], *self._levels)
             forecast = np.where(covered, given, 0.0)
             traded = np.where(np.isnan(given_tradable), forecast, given_tradable)
+            probabilities = np.array(part.arrays(rows[model], *PROBABILITIES) if len(classes) else [])
             cells = Cells(
                 signal=Signal(forecast, outcome, past),
                 tradable=Signal(traded, tradable, tradable_past),
@@ -143,24 +149,16 @@ class Tallies:
                 strong=(forecast != 0) & (np.abs(forecast) >= self._strong_from[model]),
                 spread=spread,
                 stock_weight=self._stock_weight,
-                classes=self._classes(part, rows, model, scored),
+                classes=classes,
+                probabilities=np.where(np.isnan(probabilities), shares, probabilities),
             )
             yield model, cells
 
-    def _classes(self, part: Panel, rows: dict[str, pl.DataFrame], model: str, scored: Array) -> ClassCells:
-        """Where a model gave no probabilities, no-change's stand in."""
-        if model not in self._with_classes:
-            return ClassCells(np.empty(0), np.empty(0))
-        actual, *shares = part.arrays(rows[NO_CHANGE], ACTUAL_CLASS, *PROBABILITIES)
-        given = np.array(part.arrays(rows[model], *PROBABILITIES))
-        is_class = np.array([scored & (actual == outcome) for outcome in (-1, 0, 1)])
-        return ClassCells(np.where(np.isnan(given), shares, given), is_class)
-
-    def _next_quotes(self, part: Panel, quotes: Table, price: Array, actual: Array) -> tuple[Array, Array]:
+    def _next_quotes(self, part: Panel, price: Array, actual: Array) -> tuple[Array, Array]:
         """A book's spread over its price, and what is left of the outcome from the next step's mid-price."""
         first, last = np.searchsorted(self._steps, part.times[[0, -1]])
         wider = Panel(self._steps[first : last + 2], part.symbols)
-        bid, ask = wider.arrays(quotes.lazy().filter(wider.covers()), "bid_price_1", "ask_price_1")
+        bid, ask = wider.arrays(self.quotes.filter(wider.covers()), "bid_price_1", "ask_price_1")
         now = np.searchsorted(wider.times, part.times)
         return (ask - bid)[now] / price, price * (1 + actual) / ((bid + ask)[now + 1] / 2) - 1
 
@@ -187,12 +185,14 @@ class Tallies:
             fifths[model] = np.quantile(widths, (0.2, 0.4, 0.6, 0.8)) if len(widths) else widths
         return totals, strong_from, fifths
 
-    def _parts(self, *columns: str) -> Iterator[tuple[Panel, dict[str, pl.DataFrame]]]:
+    def _parts(self, *columns: str) -> Iterator[tuple[Panel, _ByModel]]:
         """Runs of steps, each with every model's rows."""
         times, symbols = self.panel.times, self.panel.symbols
         cells = max(ROWS_AT_ONCE // len(self._models), _FEWEST_CELLS)
         size = max(1, cells // len(symbols), 0 if self._is_book else -(-len(times) // _MOST_BAR_PARTS))
-        forecasts = self._forecasts.select("model", "symbol", "timestamp", *columns)
+        forecasts = self.forecasts.select(
+            "model", "symbol", "timestamp", cs.by_name(columns, require_all=False)
+        )
         for first in range(0, len(times), size):
             part = Panel(times[first : first + size], symbols)
             rows = collected(forecasts.filter(part.covers()))

@@ -5,11 +5,11 @@ which drift, skew, unequal volatility and a price that nobody can trade would al
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tapecast.evaluation.leaderboard import entry_price, interval
 from tapecast.evaluation.records import RunSettings, Score, Verdict, horizon_label
-from tapecast.evaluation.scoring import guards
+from tapecast.evaluation.scoring.guards import Suspicion, too_good
 from tapecast.evaluation.scoring.metrics import (
     COVERAGE,
     EDGE,
@@ -43,12 +43,11 @@ _WORDS = {R2: "R²", RANK_IC: "rank IC", TRADABLE_IC: "rank IC", LONG_SHORT: "lo
 _UNITS = {R2: "%", LONG_SHORT: " bp"}
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     skill: bool | None
     headline: str
-    notes: list[str] = field(default_factory=list)  # on what can be traded
-    details: list[str] = field(default_factory=list)
+    notes: Sequence[str] = ()  # on what can be traded
+    details: Sequence[str] = ()
 
 
 class Judge:
@@ -63,19 +62,18 @@ class Judge:
         self._skilled = [s for s in self._patterns if any(metric.passes(s) for metric in self._return_tests)]
 
     def verdict(
-        self,
-        leaks: Sequence[guards.LeakingInput],
-        stamps: Sequence[guards.EarlyStamp],
-        cautions: Sequence[str],
+        self, leak: Suspicion | None, clock_error: Suspicion | None, cautions: Sequence[str]
     ) -> Verdict:
-        suspicion = guards.suspicion(self._rivals, self._settings, leaks, stamps if self._patterns else ())
+        # A wrong clock matters only if a model seems to gain from it.
+        suspicion = (leak if self._rivals else None) or (clock_error if self._patterns else None)
+        suspicion = suspicion or too_good(self._rivals, self._settings)
         best = self._best(self._tested or self._rivals)
         finding, helped = self._finding(best), None
         comparisons: list[str] = []
         if suspicion:
             finding, best = Finding(None, suspicion.headline, suspicion.notes), suspicion.score or best
         elif best and best in self._tested:
-            cautions = [*guards.stamp_notes(stamps), *cautions]
+            cautions = [*(clock_error.notes if clock_error else ()), *cautions]
             helped, comparisons = self._features()
             comparisons = self._fading(best) + comparisons + self._outside(best)
             comparisons += _leads(best, "baseline") * (best in self._skilled)
@@ -115,11 +113,11 @@ class Judge:
         if best in self._skilled and is_book:
             return self._book_skill(best, details)
         earning = self._earning(best)
-        notes = [_earnings(best, earning)]
+        ranked = f", rank IC {TRADABLE_IC.of(best):.3f}" if TRADABLE_IC.test_of(best) else ""
+        notes = [f"{_figure_of(best, earning).capitalize()}{ranked}."]
         if best in self._skilled:
-            return Finding(
-                True, f"{model} has skill at {at} from {self._entry}, before costs.", notes, details
-            )
+            headline = f"{model} has skill at {at} from {self._entry}, before costs."
+            return Finding(True, headline, notes, details)
         if not (RANK_IC.passes(best) or TIMING.passes(best)):
             headline = f"No skill beyond drift: {model} only leans the way prices went."
             return Finding(False, headline, notes, details)
@@ -158,7 +156,11 @@ class Judge:
         return min(tested, key=lambda one: (not one.passes(score), not is_positive(one.test_of(score))))
 
     def _fading(self, best: Score) -> list[str]:
-        return [one for m in (self._earning(best), TRADABLE_IC) for one in _faded(best, m)][:1]
+        for metric in (self._earning(best), TRADABLE_IC):
+            if (test := metric.test_of(best)) and (faded := test.get("faded")):
+                before, after = _amount(faded["before"], metric), _amount(faded["after"], metric)
+                return [f"It has faded: {_name(metric)} {before} before {faded['since']}, {after} since."]
+        return []
 
     def _features(self) -> tuple[bool | None, list[str]]:
         """Whether the user's inputs add skill. To err less than a model with none is no gain."""
@@ -208,20 +210,6 @@ def _pattern(score: Score) -> Metric | None:
 def _figure_of(score: Score, metric: Metric, *, ends: bool = True) -> str:
     text, test = f"{_name(metric)} {_amount(metric.of(score), metric)}", metric.test_of(score)
     return f"{text} (95% interval {interval(test, metric.style)})" if ends else text
-
-
-def _earnings(score: Score, metric: Metric) -> str:
-    ranked = f", rank IC {TRADABLE_IC.of(score):.3f}" if TRADABLE_IC.test_of(score) else ""
-    figure = _figure_of(score, metric)
-    return f"{figure[0].upper()}{figure[1:]}{ranked}."
-
-
-def _faded(score: Score, metric: Metric) -> list[str]:
-    test = metric.test_of(score)
-    if not (test and (faded := test.get("faded"))):
-        return []
-    before, after = _amount(faded["before"], metric), _amount(faded["after"], metric)
-    return [f"It has faded: {_name(metric)} {before} before {faded['since']}, {after} since."]
 
 
 def decay(scores: Sequence[Score], best: Score, longest: Score, metric: Metric, settings: RunSettings) -> str:
