@@ -113,7 +113,7 @@ def test_a_file_is_read_in_slices(name, tmp_path, monkeypatch):
         pl.read_csv(text).write_parquet(path)
     monkeypatch.setattr(slices, "SLICE_BYTES", 20_000)
     monkeypatch.setattr(slices, "SLICE_ROWS", 400)
-    longest = [len(raw.frame) for raw in slices.update_slices(path, ReadOptions())]
+    longest = [len(raw.frame) for raw in slices.slices_of(path, ReadOptions(), None)]
     market = read(path, every="1s")
     assert sum(longest) == len(updates) > 3 * max(longest)
     found, expected = books_of(market.to_polars()), reference(updates, 1000)

@@ -1,14 +1,13 @@
 """Give a raw table's columns our names and types, and leave out the rows that are not data."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
 from tapecast.errors import InputError, option
-from tapecast.io.columns import FLAGS, Layout, is_headerless, lacking, named_layout
-from tapecast.io.keys import plain_symbols, to_long, with_keys
+from tapecast.io.columns import FLAG_FIELDS, LABEL_FIELDS, Layout, is_headerless, lacking, named_layout
+from tapecast.io.keys import holds_dates, symbols_of, with_keys
 from tapecast.io.layouts import check_not_orders, with_prices
 from tapecast.io.notes import Notes
 from tapecast.io.numbers import is_number, parse_numbers
@@ -18,7 +17,6 @@ from tapecast.io.updates import update_flags
 from tapecast.io.vendors.stamps import time_columns
 from tapecast.read_options import ReadOptions
 
-_DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}.*|(19|20)\d{6}")
 _SHARE_SERIES = ["EQ", "BE", "BZ", "SM", "ST"]  # an Indian stock moves between these
 
 
@@ -26,8 +24,6 @@ def canonical_rows(raw: Raw, options: ReadOptions, notes: Notes) -> tuple[Layout
     """Beside its fields, each row has its `row` number in the file, for messages."""
     layout, times = _settled(raw, options, notes)
     fields = layout.fields
-    if is_headerless(raw.frame.columns) and _is_binance_or_metatrader(raw, layout, times):
-        raw = replace(raw, stamps="start")
     prices = [
         fields[ours] for ours in ("open", "close", "bid_price_1", "ask_price_1", "price") if ours in fields
     ]
@@ -46,7 +42,7 @@ def canonical_rows(raw: Raw, options: ReadOptions, notes: Notes) -> tuple[Layout
         **time_columns(raw, layout, times, options),
         **{ours: numbers[theirs] for ours, theirs in fields.items() if theirs in numbers},
     }
-    for flag in fields.keys() & FLAGS:
+    for flag in fields.keys() & FLAG_FIELDS:
         words = raw.frame[fields[flag]].cast(pl.String).str.strip_chars().str.to_lowercase()
         if flag == "traded":
             table["suspended"] = words.str.contains(r"^(0|0\.0|false)$|^停牌")
@@ -54,8 +50,9 @@ def canonical_rows(raw: Raw, options: ReadOptions, notes: Notes) -> tuple[Layout
             table[flag] = words.is_in(["1", "1.0", "true"])
     if "side" in fields:
         table |= update_flags(raw, fields, numbers, is_data)
-    for label in fields.keys() & {"venue", "contract"}:
-        table[label] = raw.frame[fields[label]].cast(pl.String).cast(pl.Categorical)
+    for label in fields.keys() & LABEL_FIELDS:
+        labels = raw.frame[fields[label]].cast(pl.String).replace("", None)
+        table[label] = labels.cast(pl.Categorical) if label in ("venue", "contract") else labels
     if layout.kind == "bars":
         table["canonical"] = pl.repeat(layout.canonical, len(is_data), eager=True)
 
@@ -65,7 +62,7 @@ def canonical_rows(raw: Raw, options: ReadOptions, notes: Notes) -> tuple[Layout
         rows, closes = rows.filter(is_data), {name: cells.filter(is_data) for name, cells in closes.items()}
     if layout.wide:
         notes.tell("Each column was read as the closes of the symbol that it is named for.")
-        rows = to_long(raw.name, rows, closes, "close")
+        rows = _to_long(raw.name, rows, closes)
     # Rows of one time keep their order, so a file with its newest row first is turned round.
     east = 0 if times.offset is None else times.offset.fill_null(0).cast(pl.Int64) * MINUTE
     change = (times.wall - east).diff()
@@ -97,8 +94,8 @@ def _check_has_times(raw: Raw, layout: Layout) -> None:
     if layout.fields.keys() & {"timestamp", "date"}:
         return
     names = raw.frame.columns
-    top = map(str, raw.frame.row(0)) if is_headerless(names) else names
-    if len(names) > 3 and 2 * sum(bool(_DATE.fullmatch(cell)) for cell in top) > len(names):
+    top = list(map(str, raw.frame.row(0))) if is_headerless(names) else names
+    if len(names) > 3 and holds_dates(pl.Series(top)):
         raise InputError(
             f"{raw.name} seems to have a column per date. Transpose it, to give each date a row."
         )
@@ -142,11 +139,14 @@ def data_rows(
     return timed
 
 
-def _is_binance_or_metatrader(raw: Raw, layout: Layout, times: Times) -> bool:
-    """Without a header, bare epochs are a crypto exchange's, and dates such as 2024.03.04 MetaTrader's."""
-    cells = raw.frame[layout.fields.get("date", layout.fields.get("timestamp", "1"))]
-    first = str(cells.filter(times.wall.is_not_null())[0])
-    return bool(re.match(r"\d{4}\.\d\d\.\d\d", first) or (times.utc and first[:9].isdigit()))
+def _to_long(source: str, rows: pl.DataFrame, columns: Mapping[str, pl.Series]) -> pl.DataFrame:
+    """A row for each close of a wide table, with its column's name as `symbol`."""
+    symbols = symbols_of(Raw(source, pl.DataFrame({"name": list(columns)})), "name")
+    if repeated := symbols.filter(symbols.is_duplicated()).to_list():
+        raise InputError(f"{source} has two columns for {repeated[0]!r}. Remove one.")
+    cells = pl.concat(columns.values(), rechunk=True).fill_nan(None)
+    filled = cells.is_not_null().arg_true()
+    return rows[filled % len(rows)].with_columns(close=cells[filled], symbol=symbols[filled // len(rows)])
 
 
 def _other_securities(series: pl.Series, is_data: pl.Series, notes: Notes) -> pl.Series:
@@ -168,7 +168,9 @@ def _symbols(raw: Raw, layout: Layout, options: ReadOptions, is_data: pl.Series,
     if column is None or column.is_null().all():
         symbol = options.symbol or _ticker_above(layout) or _named_symbol(raw, times)
         return pl.repeat(symbol, len(is_data), eager=True)
-    symbols = plain_symbols(raw, column, is_data)
+    symbols = symbols_of(raw, column.name)
+    if (nameless := symbols.is_null() & is_data).any():
+        raise raw.fault(column, nameless, "names no symbol. Fill it in, or remove the row.")
     if options.symbol and (symbols.filter(is_data) != options.symbol).any():
         raise InputError(
             f"{raw.name} names its symbols in column {column.name!r}, and {option('--symbol')} is for files "

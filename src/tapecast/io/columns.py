@@ -26,6 +26,8 @@ _SHARED = {
     "prev_close": "prevclose preclose previousclose precloseprice preclosepx prevcloseprice lastclose "
     "前收盘 前收盘价 昨收 昨收盘 昨收价",
     "confirmed": "confirmed",
+    "stamp_zone": "stampzone",
+    "stamp_moved": "stampmoved",
 }
 _CLOSES = (
     "close closeprice closingprice closepx closelast prc dlyprc mthprc dlyclose clspric clsprc mclsprc "
@@ -72,8 +74,9 @@ _KNOWN = {name for fields in _ALIASES.values() for names in fields.values() for 
 _FEW = 20  # among more columns, H and LOW may well be tickers
 _INDEX_NAMES = ("", "index", "unnamed0", "indexlevel0")
 _KEYS = ("timestamp", "date", "symbol")
-FLAGS = ("carried", "confirmed", "suspect", "halted", "traded", "suspended")
-_TEXT_FIELDS = (*_KEYS, *FLAGS, "trading_day", "venue", "series", "contract", "side", "snapshot")
+FLAG_FIELDS = ("carried", "confirmed", "suspect", "halted", "traded", "suspended")
+LABEL_FIELDS = ("venue", "contract", "stamp_zone", "stamp_moved")
+_TEXT_FIELDS = (*_KEYS, *FLAG_FIELDS, *LABEL_FIELDS, "trading_day", "series", "side", "snapshot")
 
 _LEVEL = re.compile(
     r"(?:best|(?:l|level)(?P<before>\d+))?"
@@ -110,6 +113,15 @@ def key(name: str) -> str:
     """The name without case, spaces, punctuation, a number as in "1. open", or a unit in brackets."""
     name = re.sub(r"^\d[a-z]?\. |(?<=.)\([^()\d]*\)", "", unicodedata.normalize("NFKC", name))
     return re.sub(r"[\W_]", "", name.lower()).translate(_NUMERALS)
+
+
+def find_column(names: Sequence[str], *wanted: str) -> str | None:
+    """The first of the wanted names that is there, in its exact spelling or else in any other."""
+    for one in wanted:
+        exact = [name for name in names if name.strip() == one.strip()]
+        if found := exact or [name for name in names if key(name) == key(one) != ""]:
+            return found[0]
+    return None
 
 
 def is_known(name: str) -> bool:

@@ -7,26 +7,21 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import polars as pl
+
 from tapecast.errors import InputError
 from tapecast.io.formats.compression import Contents, contents, is_workbook, members
-from tapecast.io.formats.containers import read_feather, read_parquet, read_workbook
+from tapecast.io.formats.containers import PARQUET, read_columns, read_workbook, scan_parquet
 from tapecast.io.formats.json_tables import read_json
-from tapecast.io.formats.slices import update_slices
+from tapecast.io.formats.slices import slices_of
 from tapecast.io.formats.text import read_text
-from tapecast.io.names import (
-    SUFFIXES,
-    date_in,
-    is_data_file,
-    symbol_in,
-    without_metadata,
-    year_in,
-)
+from tapecast.io.names import SUFFIXES, date_in, is_data_file, symbol_in, without_metadata, year_in
 from tapecast.io.raw import Raw
 from tapecast.io.vendors import databento, lobster, qlib
 from tapecast.outputs import is_result, protect
 from tapecast.read_options import ReadOptions
 
-_PARQUET, _FEATHER, _ZIP, _OLD_WORKBOOK = b"PAR1", b"ARROW1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_FEATHER, _ZIP, _OLD_WORKBOOK = b"ARROW1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[\[\]{"]|\[\s*[\d.]+\s*,)')
 _UNREAD = {
     rb"\x80[\x02-\x05]": "a pickle, which can run code when it is loaded",
@@ -62,26 +57,20 @@ def open_file(path: Path, options: ReadOptions, most_rows: int | None = None) ->
         return [lobster.read_pair(path, *(contents(half)[:] for half in pair))]
     if qlib.is_instruments_file(path):
         return [qlib.read_folder(path)]
-    if slices := update_slices(path, options):
+    if slices := slices_of(path, options, most_rows):
         return _named(path, slices)
-    return open_tables(path, options, most_rows)
+    return open_tables(path, options)
 
 
-def open_tables(path: Path, options: ReadOptions, most_rows: int | None = None) -> Iterator[Raw]:
+def open_tables(path: Path, options: ReadOptions, data: Contents | None = None) -> Iterator[Raw]:
     """The tables as they were saved, whatever they hold: one, or one for each sheet or member of the file."""
-    return _tables(path, contents(path), options, most_rows)
-
-
-def _tables(path: Path, data: Contents, options: ReadOptions, most_rows: int | None = None) -> Iterator[Raw]:
+    name, data = str(path), contents(path) if data is None else data
     if data[:4] == _ZIP and not is_workbook(path, data):
-        yield from _tables_in_zip(path, data, options)
-        return
-    name = str(path)
-    tables: Iterable[Raw]
-    if data[:4] == _PARQUET:
-        tables = read_parquet(name, data, options, most_rows)
+        return _tables_in_zip(path, data, options)
+    if data[:4] == PARQUET:
+        tables = [read_columns(name, "Parquet", scan_parquet(data if isinstance(data, bytes) else name))]
     elif data[:6] == _FEATHER:
-        tables = [read_feather(name, data)]
+        tables = [read_columns(name, "Feather", pl.scan_ipc(data[:]))]
     elif data[:4] in (_ZIP, _OLD_WORKBOOK):
         tables = read_workbook(name, data[:], options)
     elif data[:3] == databento.MAGIC:
@@ -90,14 +79,14 @@ def _tables(path: Path, data: Contents, options: ReadOptions, most_rows: int | N
         tables = read_json(name, data[:])
     else:
         _check_is_text(name, data[:300])
-        tables = [read_text(name, data, options)]
-    yield from _named(path, tables)
+        tables = [read_text(name, data[:], options)]
+    return _named(path, tables)
 
 
 def _named(path: Path, tables: Iterable[Raw]) -> Iterator[Raw]:
     """With what the file's name says."""
     symbol, year, date = symbol_in(path), year_in(path), date_in(path)
-    for raw in tables:
+    for raw in map(Raw.without_patterns, tables):
         yield replace(raw, date=date) if raw.symbol else replace(raw, symbol=symbol, year=year, date=date)
 
 
@@ -105,7 +94,7 @@ def _tables_in_zip(path: Path, data: Contents, options: ReadOptions) -> Iterator
     messages: dict[str, Contents] = {}  # LOBSTER's, which sort before their books
     for member, unpacked in members(path, data):
         if not lobster.is_half(member):
-            yield from _tables(path / member, unpacked, options)
+            yield from open_tables(path / member, options, unpacked)
         elif (other := member.name.replace("_orderbook_", "_message_")) == member.name:
             messages[other] = unpacked
         else:

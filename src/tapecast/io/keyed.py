@@ -13,12 +13,13 @@ import polars as pl
 
 from tapecast.errors import InputError, option
 from tapecast.io.canonical import check_has_rows
-from tapecast.io.columns import key
+from tapecast.io.columns import find_column, key
 from tapecast.io.files import find_files, open_tables
 from tapecast.io.formats.containers import NAME, open_frame
-from tapecast.io.keyed_keys import Symbols, keys_of, symbols_in, times_in, with_period_ends, written_symbols
+from tapecast.io.key_roles import Symbols, keys_of, symbols_in, times_in, with_period_ends
+from tapecast.io.keys import symbols_of
+from tapecast.io.numbers import own_columns
 from tapecast.io.raw import Raw
-from tapecast.io.values import find_column, typed, without_patterns
 from tapecast.names import listed
 from tapecast.read_options import ReadOptions
 
@@ -59,7 +60,7 @@ class Keyed:
 
     def column(self, *names: str) -> pl.Series | None:
         """The first of these that the table has, in any spelling."""
-        found = next(filter(None, (find_column(self.columns, name) for name in names)), None)
+        found = find_column(self.columns, *names)
         return self.rows[f"+{found}"].alias(found) if found else None
 
 
@@ -87,7 +88,7 @@ def tables_in(source: Any) -> list[Raw]:
     tables += [one if isinstance(one, Raw) else open_frame(one) for one in frames]
     if not tables:
         raise InputError("No table was named. Give at least one file, folder or frame.")
-    return list(map(without_patterns, tables))
+    return tables
 
 
 def read_keyed(
@@ -168,8 +169,8 @@ class _Reader:
         tickers = {} if keys.symbol else self._tickers(keys.values)
         if keys.symbol:
             symbols = symbols_in(raw, keys.symbol, self.symbols)
-            written = written_symbols(raw.frame[keys.symbol])
-            rows = rows.with_columns(symbols.fill_null(written) if self.all_symbols else symbols)
+            symbols = symbols.fill_null(symbols_of(raw, keys.symbol)) if self.all_symbols else symbols
+            rows = rows.with_columns(symbol=symbols)
         elif self.owners and not tickers:
             owner = self.owners.get(raw.symbol or "", raw.symbol if self.all_symbols else None)
             rows = rows.with_columns(symbol=pl.lit(owner, pl.String))
@@ -192,13 +193,13 @@ class _Reader:
         unused = [
             ours for n, ours in names.items() if not self.wanted(ours) or raw.frame[n].dtype.is_nested()
         ]
-        values = typed(raw, [theirs for theirs, ours in names.items() if ours not in unused], is_data)
+        values = own_columns(raw, [theirs for theirs, ours in names.items() if ours not in unused], is_data)
         rows = rows.with_columns(cells.alias(f"+{names[theirs]}") for theirs, cells in values.items())
         wide = "value" if self.all_symbols else self.name
         if tickers and self.wanted(wide):
             each = [
                 rows.with_columns(cells.alias(f"+{wide}"), symbol=pl.lit(tickers[column])).filter(is_data)
-                for column, cells in typed(raw, list(tickers), is_data).items()
+                for column, cells in own_columns(raw, list(tickers), is_data).items()
             ]
             rows = _stacked(each, raw.name)
         else:

@@ -1,6 +1,6 @@
 """Which columns say when a row is and whose it is, told by their values where the names do not."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -12,6 +12,7 @@ from tapecast.io.times import parse_column
 from tapecast.read_options import ReadOptions
 
 _SAMPLE_ROWS = 500
+_WRAPPED = r"""^'(.*)|^="(.*)"$"""
 _SPELLED_TIME = r"[0-9][^0-9]{1,2}[0-9]{1,2}[^0-9]{1,2}[0-9]|[0-9]:[0-9]|[0-9]{8}[ T_-][0-9]"
 _SPELLED_MONTH = (
     r"(?i)(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec).*[0-9]{2}"
@@ -22,6 +23,7 @@ _COMPACT_DATE = rf"^(19|20)[0-9]{{2}}{_MONTH_AND_DAY}([0-9]{{4,9}})?(\.0)?$"
 _EPOCH = r"^([3-9][0-9]{8}|1[0-9]{9})([0-9]{3})*(\.[0-9]+)?$"
 # A spreadsheet's serial, YYMMDD or YYYYMM.
 _SHORT_DATE = rf"^([2-5][0-9]{{4}}|[0-9]{{2}}{_MONTH_AND_DAY}|(19|20)[0-9]{{2}}(0[1-9]|1[0-2]))$"
+_NO_DATE = r"^[^0-9]*$|^9999|/9999$"  # words, or the year that stands for no end
 _TIME_OF_DAY = r"^[0-9]{1,2}:[0-9]{2}"
 _COMPACT_TIME_OF_DAY = r"^([01]?[0-9]|2[0-4])?[0-5]?[0-9](00)?$"
 
@@ -59,35 +61,38 @@ def with_keys(raw: Raw, layout: Layout, options: ReadOptions) -> Layout:
     return replace(layout, fields=fields)
 
 
-def plain_symbols(raw: Raw, column: pl.Series, is_data: pl.Series) -> pl.Series:
-    """The column as text. Each row of data must name a symbol."""
+def holds_dates(values: pl.Series, date_format: str | None = None) -> bool:
+    """Whether most of the first cells are dates, and could be nothing else."""
+    if not _is_flat(values.dtype) or (values.dtype.is_float() and not (values > 1e7).any()):
+        return False
+    cells = values.drop_nulls().head(_SAMPLE_ROWS).cast(pl.String)
+    cells = cells.filter(~is_no_date(cells))
+    if _share(cells, _COMPACT_DATE) > 0.9:
+        return True
+    if _share(cells, f"{_SPELLED_TIME}|{_SPELLED_MONTH}") <= 0.5:
+        return False
+    try:
+        times = parse_column(Raw("", cells.to_frame()), cells.name, ReadOptions(date_format=date_format))
+    except InputError:  # day and month, which later rows may tell apart
+        return True
+    return times.dated and 2 * times.wall.count() > len(cells)
+
+
+def is_no_date(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.String).str.contains(_NO_DATE).fill_null(True)
+
+
+def symbols_of(raw: Raw, name: str) -> pl.Series:
+    """The column as text, or null. Spreadsheets keep a code as text with '600276 or ="600276"."""
+    column = raw.frame[name]
     if not _is_flat(column.dtype):
-        raise InputError(f"{raw.name}: column {column.name!r} holds {column.dtype}. It must hold symbols.")
+        raise InputError(f"{raw.name}: column {name!r} holds {column.dtype}. It must hold symbols.")
     symbols = (column.cast(pl.Int64, strict=False) if column.dtype.is_float() else column).cast(pl.String)
     written = symbols.drop_nulls().unique()
-    if not (plain := _unwrapped(written)).equals(written):
-        symbols = symbols.replace(written, plain)
-    nameless = (symbols == "").fill_null(True) & is_data
-    if nameless.any():
-        raise raw.fault(column, nameless, "names no symbol. Fill it in, or remove the row.")
-    return symbols
-
-
-def to_long(source: str, rows: pl.DataFrame, columns: Mapping[str, pl.Series], value: str) -> pl.DataFrame:
-    """A row for each filled cell of a wide table, with its column's name as `symbol`."""
-    symbols = _unwrapped(pl.Series(list(columns)))
-    if repeated := symbols.filter(symbols.is_duplicated()).to_list():
-        raise InputError(f"{source} has two columns for {repeated[0]!r}. Remove one.")
-    cells = pl.concat(columns.values(), rechunk=True).alias(value).fill_nan(None)
-    filled = cells.is_not_null().arg_true()
-    return rows[filled % len(rows)].with_columns(
-        cells.gather(filled), symbol=symbols.gather(filled // len(rows))
+    plain = (
+        written.str.normalize("NFKC").str.strip_chars().str.replace(_WRAPPED, "${1}${2}").replace("", None)
     )
-
-
-def _unwrapped(symbols: pl.Series) -> pl.Series:
-    """Spreadsheets keep a code as text with '600276 or ="600276"."""
-    return symbols.str.normalize("NFKC").str.strip_chars().str.replace(r"""^'(.*)|^="(.*)"$""", "${1}${2}")
+    return symbols if plain.equals(written) else symbols.replace(written, plain)
 
 
 def _is_flat(kind: pl.DataType) -> bool:
@@ -110,7 +115,7 @@ def _dates(head: Raw, names: Sequence[str], options: ReadOptions) -> str | None:
     """The column of dates that varies most. Of a candle's two epochs, it is the earlier."""
     frame = head.frame
     names = [name for name in names if not frame[name].dtype.is_float() or (frame[name] > 1e7).any()]
-    found = [name for name in names if _holds_dates(head, name, options)]
+    found = [name for name in names if holds_dates(frame[name], options.date_format)]
     if not found:
         # These look like any number, so they count only if they run in order.
         epochs = [name for name in names if _runs_in_order(frame[name], _EPOCH)]
@@ -124,19 +129,6 @@ def _dates(head: Raw, names: Sequence[str], options: ReadOptions) -> str | None:
                 f"known, with {option('--column', 'date=THEIRS')}."
             )
     return best
-
-
-def _holds_dates(head: Raw, name: str, options: ReadOptions) -> bool:
-    values = head.frame[name]
-    if _share(values, _COMPACT_DATE) > 0.9 * _share(values, "[0-9]") > 0.4:  # footers have no digits
-        return True
-    if _share(values, f"{_SPELLED_TIME}|{_SPELLED_MONTH}") <= 0.5:
-        return False
-    try:
-        times = parse_column(head, name, options)
-    except InputError:  # day and month, which later rows may tell apart
-        return True
-    return times.dated and 2 * times.wall.count() > values.count()
 
 
 def _runs_in_order(values: pl.Series, pattern: str) -> bool:

@@ -1,8 +1,8 @@
-"""Numbers as people save them: $1,234.50, 1.234,5, 51.86M."""
+"""Numbers as people save them: $1,234.50, 1.234,5, 51.86M. The user's own columns may hold text too."""
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -10,12 +10,12 @@ import polars as pl
 from tapecast.errors import InputError
 from tapecast.io.raw import Raw
 
-EMPTY = re.compile(r"(?i)^(|\.|-+|—|#?n/?a|nan|null|none|<na>|\\n|[+-]?inf(inity)?|#div/0!)$")
+_NOTHING = r"|\.|-+|—|#?n/?a|#n/a ?n/a|nan|null|none|<na>|\\n|[+-]?inf(inity)?"
+EMPTY = re.compile(rf"(?i)^({_NOTHING}|#div/0!)$")  # in the user's own columns
+NO_NUMBER = re.compile(rf"(?i)^({_NOTHING}|nd)$")  # among numbers, where ND is not North Dakota
 FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "是": 1.0, "否": 0.0}
-_MISSING = [
-    *("", ".", "-", "--", "---", "—", "NA", "N/A", "#N/A", "#N/AN/A"),
-    *("ND", "NAN", "NULL", "NONE", "<NA>", "\\N"),
-]
+_SAMPLE_ROWS = 1000
+TEXTS = (pl.String, pl.Categorical, pl.Enum)
 _DECORATION = r"[\s'’]|(US|HK)?\$|[€£¥₹₩元]|USD|EUR|GBP|CNY|RMB|HKD|JPY"
 _MULTIPLES = {"K": 1e3, "M": 1e6, "B": 1e9, "T": 1e12, "万": 1e4, "亿": 1e8, "億": 1e8}
 _MULTIPLE = f"[{''.join(_MULTIPLES)}]$"
@@ -25,6 +25,7 @@ _GROUPED = r"^[+-]?\d{1,3}([G]\d{2,3})*[G]\d{3}([D]\d*)?$"
 _PROVING = r"^[+-]?(\d*[D](\d{1,2}|\d{4,}|\d+E.*)|(0|\d{4,}|.*[G]\d+)[D]\d+|\d+([G]\d{2,3}){2,})$"
 _DIGITS = r"([0-9]{1,3}([.,][0-9]{2,3})*[.,][0-9]{3}([.,][0-9]*)?|[0-9]+[.,]?[0-9]*|[.,][0-9]+)"
 _NUMBER = rf"^[+-]?{_DIGITS}(E[+-]?[0-9]+|{_MULTIPLE})?$"
+_MAY_BE_THOUSANDS = r"^-?[1-9]\d{0,2}(\.\d{3})?$"
 
 
 def parse_numbers(
@@ -36,13 +37,13 @@ def parse_numbers(
         values = raw.frame[name]
         if (kind := values.dtype).is_numeric() or kind == pl.Null:
             numbers[name] = values
-        elif kind in (pl.String, pl.Categorical, pl.Enum):
+        elif kind in TEXTS:
             texts[name] = values.cast(pl.String).set(~is_data, None)
             numbers[name] = texts[name].cast(pl.Float64, strict=False)
         else:
             raise InputError(f"{raw.name}: column {name!r} holds {values.dtype}. It must hold numbers.")
     unread = any(numbers[name].null_count() > text.null_count() for name, text in texts.items())
-    if unread or (texts and _marks_of_percentages(raw.frame) == {","}):  # where 1.234 is a whole number
+    if unread or (texts and _marks_in_table(raw.frame) == {","}):  # where 1.234 is a whole number
         numbers |= _parse_spelled(raw, texts)
     for name, values in numbers.items():
         numbers[name] = values = values if values.dtype == types[name] else values.cast(types[name])
@@ -53,21 +54,48 @@ def parse_numbers(
 
 def number_columns(raw: Raw, names: Iterable[str], is_data: pl.Series) -> dict[str, pl.Series]:
     """Those of the columns that hold mostly numbers, as floats. Their other cells are null."""
-    types, texts = {}, []
+    found = {}
     for name in names:
         values = raw.frame[name]
-        kind = values.dtype
-        if kind == pl.String and values.cast(pl.Float64, strict=False).count() < values.count():
-            spelled = values.filter(is_data).drop_nulls().unique()
-            numeric = is_number(spelled)
-            if 2 * numeric.sum() > numeric.count():
-                types[name] = pl.Float64
-                texts.append(
-                    values.set(~values.is_in(spelled.filter(numeric).implode()).fill_null(False), None)
-                )
-        elif (kind.is_numeric() or kind == pl.String) and values.count():
-            types[name] = pl.Float64
-    return parse_numbers(replace(raw, frame=raw.frame.with_columns(texts)), types, is_data)
+        if values.dtype == pl.String and (numbers := _mostly_numbers(values.set(~is_data, None))) is not None:
+            found[name] = numbers
+        elif values.dtype.is_numeric() and values.count():
+            found[name] = values
+    raw = replace(raw, frame=raw.frame.with_columns(found.values()))
+    return parse_numbers(raw, dict.fromkeys(found, pl.Float64), is_data)
+
+
+def own_columns(raw: Raw, names: Sequence[str], is_data: pl.Series) -> dict[str, pl.Series]:
+    """Float64 with flags as 0 and 1, or String if most cells are words or codes. Infinities are unknown."""
+    columns, spelled = {}, {}
+    for name in names:
+        values = raw.frame[name]
+        if values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.Null):
+            numbers = values.cast(pl.Float64)
+            columns[name] = numbers.set(~numbers.is_finite().fill_null(True), None)
+            continue
+        if values.dtype not in TEXTS:
+            raise InputError(
+                f"{raw.name}: column {name!r} holds {values.dtype}. Give numbers, flags or text."
+            )
+        text = values.cast(pl.String).str.strip_chars().str.strip_prefix("'")
+        columns[name] = text = text.set(text.str.contains(EMPTY.pattern).fill_null(False) | ~is_data, None)
+        are_codes = text.str.contains(r"^0\d+$").any() and text.str.contains(r"^\d+$").all()
+        if (flags := text.str.to_lowercase()).drop_nulls().is_in(list(FLAGS)).all():
+            columns[name] = flags.replace_strict(FLAGS, default=None, return_dtype=pl.Float64)
+        elif not are_codes and _mostly_numbers(digits := text.str.strip_suffix("%")) is not None:
+            spelled[name] = digits
+
+    raw = replace(raw, frame=raw.frame.with_columns(spelled.values()))
+    doubtful = raw.separator == ";" and all(
+        one.str.contains(_MAY_BE_THOUSANDS).all() for one in spelled.values()
+    )
+    for name, numbers in parse_numbers(raw, dict.fromkeys(spelled, pl.Float64), is_data).items():
+        text = columns[name]
+        if doubtful and (wrong := text.str.contains(r"\.\d+$")).any() and not _marks_in_table(raw.frame):
+            raise raw.fault(text, wrong, "has either a decimal or a thousands point. Save it without one.")
+        columns[name] = (numbers / 100).zip_with(text.str.ends_with("%").fill_null(False), numbers)
+    return columns
 
 
 def is_number(cells: pl.Series) -> pl.Series:
@@ -75,14 +103,20 @@ def is_number(cells: pl.Series) -> pl.Series:
     return _undecorated(cells.cast(pl.String)).str.contains(_NUMBER)
 
 
-def is_missing(cell: str) -> bool:
-    return cell.upper().replace(" ", "") in _MISSING
+def _mostly_numbers(text: pl.Series) -> pl.Series | None:
+    """The cells that are numbers, unless most are not."""
+    if text.cast(pl.Float64, strict=False).count() == text.count() > 0:
+        return text
+    numeric = is_number(spelled := text.drop_nulls().unique())
+    is_kept = text.is_in(spelled.filter(numeric).implode()).fill_null(False)
+    return text.set(~is_kept, None) if 2 * numeric.sum() > numeric.count() else None
 
 
 def _undecorated(text: pl.Series) -> pl.Series:
     """Without currencies and spaces, with a plain minus, and null where the text stands for an empty cell."""
     text = text.str.normalize("NFKC").str.to_uppercase().str.replace_all(_DECORATION, "")
-    return text.set(text.is_in(_MISSING), None).str.replace(r"^−(.+)|^\((.+)\)$|^(.*[0-9])-$", "-$1$2$3")
+    text = text.set(text.str.contains(NO_NUMBER.pattern), None)
+    return text.str.replace(r"^−(.+)|^\((.+)\)$|^(.*[0-9])-$", "-$1$2$3")
 
 
 def _parse_spelled(raw: Raw, texts: dict[str, pl.Series]) -> dict[str, pl.Series]:
@@ -102,7 +136,7 @@ def _parse_spelled(raw: Raw, texts: dict[str, pl.Series]) -> dict[str, pl.Series
 
     # 1,234 can be read two ways. Other cells of the column settle it, or else those of other columns.
     marks = {name: _decimal_marks(text) for name, text in digits.items()}
-    in_table = set().union(*marks.values()) or _marks_of_percentages(raw.frame)
+    in_table = set().union(*marks.values()) or _marks_in_table(raw.frame)
     in_table = in_table or _mark_by_habit(raw.separator, pl.concat(digits.values()))
     numbers = {}
     for name, text in digits.items():
@@ -136,11 +170,11 @@ def _mark_by_habit(separator: str | None, cells: pl.Series) -> set[str]:
     return {"."} if separator == "," else set()
 
 
-def _marks_of_percentages(frame: pl.DataFrame) -> set[str]:
+def _marks_in_table(frame: pl.DataFrame) -> set[str]:
     """A column that is not read, such as the day's change, may show the decimal mark too."""
-    texts = frame.head(100).select(pl.col(pl.String))
+    texts = frame.head(_SAMPLE_ROWS).select(pl.col(pl.String))
     cells = pl.concat([pl.Series(dtype=pl.String), *texts.get_columns()]).drop_nulls()
-    return _decimal_marks(cells.filter(cells.str.ends_with("%")).str.strip_suffix("%"))
+    return _decimal_marks(cells.filter(cells.str.contains(",|%$")).str.strip_suffix("%"))
 
 
 def _decimal_marks(text: pl.Series) -> set[str]:

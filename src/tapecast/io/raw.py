@@ -1,7 +1,8 @@
 """A table under its owner's column names."""
 
 import datetime
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import polars as pl
@@ -23,8 +24,13 @@ class Raw:
     date: datetime.date | None = None
     year: int | None = None  # the file's name; the symbol after all if its rows start in another year
     separator: str | None = None  # of a text file
-    stamps: Literal["start", "end"] | None = None  # where in a bar its time stands, if the vendor is known
+    at_start: bool = False  # its layout is that of a vendor who stamps bars at their start
     broken_lines: int = 0  # of JSON Lines, which stand as empty rows
+
+    def without_patterns(self) -> "Raw":
+        """Polars takes the names `*` and `^...$` for patterns, unless a space follows."""
+        names = {name: f"{name} " for name in self.frame.columns if re.fullmatch(r"(?s)\*|\^.*\$", name)}
+        return replace(self, frame=self.frame.rename(names)) if names else self
 
     def fault(self, values: pl.Series, wrong: pl.Series, complaint: str) -> InputError:
         """The error about the first of the values that is wrong."""

@@ -5,9 +5,9 @@ from dataclasses import replace
 import polars as pl
 
 from tapecast.errors import InputError
-from tapecast.io.columns import named_layout
+from tapecast.io.columns import find_column, named_layout
+from tapecast.io.numbers import own_columns
 from tapecast.io.raw import Raw
-from tapecast.io.values import find_column, typed
 from tapecast.read_options import ReadOptions
 
 # Vendors' names for a trade's columns. The earlier wins.
@@ -22,15 +22,11 @@ SIGNS |= dict.fromkeys(("", "0", "n", "u", "none", "unknown", "中性盘"), 0.0)
 PLAIN_SPREAD = 1e-9
 
 
-def column_among(raw: Raw, names: tuple[str, ...]) -> str | None:
-    return next(filter(None, (find_column(raw.frame.columns, name) for name in names)), None)
-
-
 def has_one_price(raw: Raw, options: ReadOptions) -> bool:
     """Whether each row has one price, and is no quote, level update or bar with a range."""
-    if not column_among(raw, (*PRICE, "close")) or column_among(raw, ("high", "low")):
-        return False
     names = raw.frame.columns
+    if not find_column(names, *PRICE, "close") or find_column(names, "high", "low"):
+        return False
     chosen = {ours: theirs for ours, theirs in options.chosen_columns.items() if find_column(names, theirs)}
     try:
         layout = named_layout(raw.name, names, chosen)
@@ -43,13 +39,13 @@ def has_one_price(raw: Raw, options: ReadOptions) -> bool:
 
 
 def holds_trades(raw: Raw) -> bool:
-    return bool(column_among(raw, PRICE) and column_among(raw, SIZE))
+    return bool(find_column(raw.frame.columns, *PRICE) and find_column(raw.frame.columns, *SIZE))
 
 
 def as_quotes(raw: Raw, size: float | None) -> Raw:
     """A table of plain prices as one of books."""
-    name = column_among(raw, (*PRICE, "close")) or ""
-    cells = typed(raw, [name], pl.repeat(True, len(raw.frame), eager=True))[name]
+    name = find_column(raw.frame.columns, *PRICE, "close") or ""
+    cells = own_columns(raw, [name], pl.repeat(True, len(raw.frame), eager=True))[name]
     price, sizes = cells.cast(pl.Float64, strict=False), pl.lit(size, pl.Float64)
     quotes = {"bid_price_1": price, "ask_price_1": price * (1 + PLAIN_SPREAD)}
     return replace(raw, frame=raw.frame.drop(name).with_columns(**quotes, bid_size_1=sizes, ask_size_1=sizes))

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import polars as pl
 
+from tapecast.io.numbers import TEXTS
 from tapecast.outputs import TABLES, check_file, new_file
 
-_TEXTS = (pl.String, pl.Categorical, pl.Enum)
 _FORMULA = r"^[=+\-@'\s]"
 # Text that a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
 _NOT_KEPT_AS_TEXT = (
@@ -23,7 +23,7 @@ def write_table(frame: pl.DataFrame, path: str | Path, *, overwrite: bool) -> No
         if path.suffix.lower() == ".parquet":
             frame.write_parquet(draft)
             return
-        columns = [_as_text(cells) if cells.dtype in _TEXTS else cells for cells in frame]
+        columns = [_as_text(cells) if cells.dtype in TEXTS else cells for cells in frame]
         header = _as_text(pl.Series(frame.columns), _FORMULA)
         pl.DataFrame(dict(zip(header, columns, strict=True))).write_csv(draft)
 

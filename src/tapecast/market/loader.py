@@ -12,21 +12,20 @@ import polars as pl
 from tapecast import progress
 from tapecast.errors import InputError, option
 from tapecast.io.canonical import canonical_rows
-from tapecast.io.columns import is_index
+from tapecast.io.columns import find_column, is_index
 from tapecast.io.files import find_files, open_file
 from tapecast.io.formats.containers import NAME, open_frame
 from tapecast.io.keyed import columns_for, name_of, named_sources
 from tapecast.io.notes import Notes
 from tapecast.io.raw import Raw
 from tapecast.io.trades import as_quotes, has_one_price, holds_trades
-from tapecast.io.values import find_column, without_patterns
 from tapecast.io.vendors import crsp, databento, lobster, qlib, yfinance
 from tapecast.market.building.bars import bar_market
 from tapecast.market.building.books import book_market, has_sizes, with_sizes, without_halts
 from tapecast.market.building.updates import rebuilt
 from tapecast.market.exchanges import exchange_named, instrument
 from tapecast.market.extras.attach import Change, Extras
-from tapecast.market.market import STAMP_MOVED, STAMP_ZONE, Clock, Kind, Market
+from tapecast.market.market import Clock, Kind, Market
 from tapecast.market.time.calendars import with_closed_hours
 from tapecast.market.time.clock import clock_of
 from tapecast.market.time.durations import parse_duration, parse_events
@@ -95,7 +94,7 @@ class MarketLoader:
         books: set[str] = set()
         for file, whole in self._opened(most_rows, beside):
             for raw in yfinance.unstack(databento.interpret(crsp.interpret(whole))):
-                kind, rows = self._canonical(without_patterns(raw), self._for_prices)
+                kind, rows = self._canonical(raw, self._for_prices)
                 kinds.setdefault(kind, raw.name)
                 if len(kinds) > 1:
                     raise InputError(
@@ -131,7 +130,7 @@ class MarketLoader:
 
     def _plain_prices(self, raw: Raw, books: set[str], *, sized: bool) -> pl.DataFrame:
         options = replace(self._for_prices, columns={}, symbol=None)
-        rows = self._canonical(as_quotes(without_patterns(raw), 1.0 if sized else None), options)[1]
+        rows = self._canonical(as_quotes(raw, 1.0 if sized else None), options)[1]
         symbols = rows["symbol"].unique().sort().to_list()
         if books.intersection(symbols) or (rows["timestamp"].dt.truncate("1d") == rows["timestamp"]).all():
             raise InputError(
@@ -144,8 +143,6 @@ class MarketLoader:
 
     def _canonical(self, raw: Raw, options: ReadOptions) -> tuple[Kind, pl.DataFrame]:
         prices, taken = self.extras.split(raw)
-        stamps = [name for name in (STAMP_ZONE, STAMP_MOVED) if name in raw.frame]
-        prices = replace(prices, frame=prices.frame.drop(stamps))
         keys = {
             ours: theirs
             for ours, theirs in self._shared_columns.items()
@@ -153,9 +150,6 @@ class MarketLoader:
         }
         options = replace(options, columns={**options.chosen_columns, **keys})
         layout, rows = canonical_rows(prices, options, self.notes)
-        for name in stamps:
-            texts = raw.frame[name].cast(pl.String).replace("", None)
-            rows = rows.with_columns(texts[rows["row"] - raw.first_row])
         used = {*layout.fields.values(), *layout.wide}
         unused = (name for name in prices.frame.columns if name not in used and not is_index(name))
         self.extras.unused |= dict.fromkeys(unused)

@@ -22,7 +22,7 @@ _DAMAGE = (OSError, EOFError, RuntimeError, ValueError, zlib.error, zstandard.Zs
 
 
 def contents(path: Path) -> Contents:
-    """Decompressed. A plain file is only mapped, as Polars reads it faster by its name."""
+    """Decompressed. A plain file is only mapped, so that Parquet need not be read whole."""
     try:
         with path.open("rb") as file:
             data = (

@@ -5,22 +5,21 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from tapecast.errors import InputError
-from tapecast.io.columns import named_layout
-from tapecast.io.formats.compression import Contents
 from tapecast.io.formats.text import read_text
 from tapecast.io.limits import MAX_VALUES
-from tapecast.io.names import year_in
 from tapecast.io.raw import Raw
 from tapecast.read_options import ReadOptions
 
 NAME = "the frame"
+PARQUET = b"PAR1"
+scan_parquet = partial(pl.scan_parquet, glob=False, hive_partitioning=False)
 
 
 @contextmanager
@@ -31,56 +30,14 @@ def damage_explained(name: str, kind: str) -> Iterator[None]:
         raise InputError(f"{name} is damaged {kind} ({str(error).splitlines()[0]}). Save it again.") from None
 
 
-def read_parquet(name: str, data: Contents, options: ReadOptions, most_rows: int | None) -> Iterator[Raw]:
-    source = data if isinstance(data, bytes) else name
-    with damage_explained(name, "Parquet"):
-        scan = pl.scan_parquet(source, glob=False, hive_partitioning=False)
-        rows = scan.select(pl.len()).collect().item()
-        if most_rows and rows > most_rows and _rows_stand_alone(name, scan, options):
-            for first in range(0, rows, most_rows):
-                yield Raw(name, scan.slice(first, most_rows).collect(), first + 1)
-        else:
-            yield _whole(name, scan, rows)
-
-
-def _rows_stand_alone(name: str, scan: pl.LazyFrame, options: ReadOptions) -> bool:
-    """Whether this is a typed table of books, oldest first, so that nothing is inferred from all its rows."""
-    schema = scan.collect_schema()
-    if "rtype" in schema or not any(isinstance(kind, pl.Datetime) for kind in schema.values()):
-        return False
-    try:
-        layout = named_layout(name, schema.names(), options.chosen_columns)
-    except InputError:
-        return False
-    fields = layout.fields
-    time = schema.get(fields.get("timestamp", ""))
-    if layout.kind != "book" or not isinstance(time, pl.Datetime) or time.time_zone not in (None, "UTC"):
-        return False
-    # It takes the rows to tell a year from a code, or to find symbols under an unknown name.
-    words = [one for one, kind in schema.items() if not kind.is_numeric() and one not in fields.values()]
-    if "symbol" not in fields and (year_in(Path(name)) or words):
-        return False
-    if "date" in fields or not all(schema[column].is_numeric() for column in layout.number_types):
-        return False
-    change = pl.col(fields["timestamp"]).to_physical().diff()
-    keys = [fields[ours] for ours in ("timestamp", "symbol") if ours in fields]
-    doubts = {
-        "backwards": (change < 0).sum() > (change > 0).sum(),
-        "gaps": pl.any_horizontal(pl.col(keys).is_null()).any(),
-    }
-    return not any(scan.select(**doubts).collect(engine="streaming").row(0))
-
-
-def read_feather(name: str, data: Contents) -> Raw:
-    with damage_explained(name, "Feather"):
-        scan = pl.scan_ipc(data[:])
-        return _whole(name, scan, scan.select(pl.len()).collect().item())
-
-
-def _whole(name: str, scan: pl.LazyFrame, rows: int) -> Raw:
-    if (cells := rows * len(scan.collect_schema())) > MAX_VALUES:
-        raise InputError(f"{name} has {cells:,} cells, and the limit is {MAX_VALUES:,}. Split it by date.")
-    return Raw(name, scan.collect())
+def read_columns(name: str, kind: str, scan: pl.LazyFrame) -> Raw:
+    """The whole of a Parquet or Feather file."""
+    with damage_explained(name, kind):
+        if (cells := scan.select(pl.len()).collect().item() * len(scan.collect_schema())) > MAX_VALUES:
+            raise InputError(
+                f"{name} has {cells:,} cells, and the limit is {MAX_VALUES:,}. Split it by date."
+            )
+        return Raw(name, scan.collect())
 
 
 def read_workbook(name: str, data: bytes, options: ReadOptions) -> list[Raw]:
@@ -117,7 +74,7 @@ def _is_table(cells: pl.DataFrame) -> bool:
 
 def open_frame(frame: Any) -> Raw:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        return Raw(NAME, frame.lazy().collect(), first_row=0)
+        return Raw(NAME, frame.lazy().collect(), first_row=0).without_patterns()
     if hasattr(frame, "to_frame") and hasattr(frame, "iloc") and frame.ndim == 1:
         frame = frame.to_frame("value" if frame.name is None else frame.name)
     if not hasattr(frame, "iloc") or not hasattr(frame, "columns"):
@@ -129,7 +86,7 @@ def open_frame(frame: Any) -> Raw:
         unnamed = "index" if frame.index.nlevels == 1 else f"level_{level}"
         columns.setdefault(str(name or unnamed), frame.index.get_level_values(level).to_series())
     ordered = sorted(columns, key=lambda name: name != "index")
-    return Raw(NAME, pl.DataFrame({name: _from_pandas(columns[name]) for name in ordered}), first_row=0)
+    return open_frame(pl.DataFrame({name: _from_pandas(columns[name]) for name in ordered}))
 
 
 def _from_pandas(values: Any) -> pl.Series:

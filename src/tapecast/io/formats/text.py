@@ -11,24 +11,25 @@ from charset_normalizer import from_bytes
 
 from tapecast.errors import InputError
 from tapecast.io.columns import check_width, has_close, is_headerless, is_known, key, named_layout
-from tapecast.io.formats.compression import Contents
-from tapecast.io.numbers import is_missing
+from tapecast.io.numbers import NO_NUMBER
 from tapecast.io.raw import Raw
 from tapecast.io.vendors import yfinance
 from tapecast.read_options import ReadOptions
 
 _ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp932", "cp1252"]
 _SEPARATORS = ",\t;| "
-_SAMPLE_BYTES, _HEAD_BYTES, _HEAD_LINES = 50_000, 2_000_000, 60
+_HEAD_BYTES, _HEAD_LINES = 2_000_000, 60
 _TONGDAXIN = ["date", "time", "open", "high", "low", "close", "volume", "amount"]  # its footer names it
 _PLAIN_NUMBERS = re.compile(r"(?:(?:-?\d++(?:\.\d++)?(?:[eE][+-]?\d+)?)?,)*+")  # each before a comma
 
 
-def read_text(name: str, contents: Contents, options: ReadOptions) -> Raw:
-    """Mapped contents must be those of the file `name`."""
+def read_text(name: str, contents: bytes, options: ReadOptions, rows_above: int = 0) -> Raw:
+    """If the contents are a slice of a file, under its header, `rows_above` are those left out."""
     data = as_utf8(name, contents)
-    head = [line.decode(errors="replace") for line in data[:_HEAD_BYTES].splitlines()[:_HEAD_LINES]]
-    head[0] = head[0].removeprefix("\ufeff")
+    if re.search(rb"\r[^\n]", data[:_HEAD_BYTES]):
+        data = re.sub(rb"\r+\n|\r", b"\n", data)
+    lines = itertools.islice(io.BytesIO(data[:_HEAD_BYTES]), _HEAD_LINES)
+    head = [line.decode("utf-8-sig", "replace").rstrip("\r\n") for line in lines]
     separator, names, skip = _header_by_names(head, options) or _header_by_shape(head, options)
     is_tongdaxin = "通达信".encode() in data[-100:]
     if is_tongdaxin and is_headerless(names) and len(names) in (7, 8) and not options.chosen_columns:
@@ -36,7 +37,7 @@ def read_text(name: str, contents: Contents, options: ReadOptions) -> Raw:
     if separator == " ":
         data = re.sub(rb"(?m)^ +| +(?=\r?$)|(?<= ) +", b"", data)
     if f'{separator} "' in "".join(head):
-        data = data[:].replace(f'{separator} "'.encode(), f'{separator}"'.encode())
+        data = data.replace(f'{separator} "'.encode(), f'{separator}"'.encode())
 
     # Rows may end in more separators than the header does.
     rows = [_split(line, separator) for line in head[skip:]]
@@ -51,34 +52,28 @@ def read_text(name: str, contents: Contents, options: ReadOptions) -> Raw:
     for types in (schema | wanted, schema):
         try:
             frame = pl.read_csv(
-                data if isinstance(data, bytes) else name,
+                data,
                 has_header=False,
                 separator=separator,
                 skip_lines=skip,
                 schema=types,
                 missing_columns="insert",
                 raise_if_empty=False,
-                glob=False,
             )
         except pl.exceptions.PolarsError:
             continue
-        _check_last_row(name, data, separator, rows, skip + len(frame))
-        return Raw(name, frame, first_row=skip + 1, separator=separator)
-    raise _malformed(name, data[:], separator, skip, len(names))
+        _check_last_row(name, data, separator, rows, rows_above + skip + len(frame))
+        return Raw(name, frame, first_row=rows_above + skip + 1, separator=separator)
+    raise _malformed(name, data, separator, skip, len(names), rows_above)
 
 
-def as_utf8(name: str, data: Contents) -> Contents:
-    """Large files are judged by their first and last lines, and UTF-8 is not copied."""
-    head_end, tail_start = data.find(b"\n", _SAMPLE_BYTES), data.rfind(b"\n", 0, -_SAMPLE_BYTES)
-    sample = data[:head_end] + data[tail_start:] if 0 < head_end < tail_start else data[:]
-    match = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0).best()
+def as_utf8(name: str, data: bytes) -> bytes:
+    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0).best()
     if match is None:
         raise InputError(f"{name} is not text in UTF-8, UTF-16, GBK, Shift-JIS or Windows-1252. Use UTF-8.")
-    if not str(match).strip():
+    if not re.search(r"\S", str(match)):
         raise InputError(f"{name} is empty. Export it again, or leave it out.")
-    if match.encoding != "utf_8":
-        data = data[:].decode(match.encoding, errors="replace").encode()
-    return re.sub(rb"\r+\n|\r", b"\n", data) if re.search(r"\r[^\n]", str(match)) else data
+    return data if match.encoding == "utf_8" else match.output()
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -123,7 +118,9 @@ def _header_by_shape(head: list[str], options: ReadOptions) -> tuple[str, list[s
         if not places or len(row) <= places[-1] or row[:3] == ["0", "1", "2"]:
             return False
         alike = [_shape(row[place]) == _shape(model[place]) for place in places]
-        return alike[0] and 2 * (sum(alike) + sum(is_missing(row[place]) for place in places)) > len(places)
+        return alike[0] and 2 * (
+            sum(alike) + sum(bool(NO_NUMBER.match(row[place])) for place in places)
+        ) > len(places)
 
     first = next((line for line, row in enumerate(rows) if is_data(row)), len(rows))
     above = [line for line in range(first) if any(rows[line][max(places, default=0) :])]
@@ -182,7 +179,7 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return distinct
 
 
-def _check_last_row(name: str, data: Contents, separator: str, rows: list[list[str]], number: int) -> None:
+def _check_last_row(name: str, data: bytes, separator: str, rows: list[list[str]], number: int) -> None:
     """A download that broke off may end in part of a number."""
     last = _split(data[data.rfind(b"\n") + 1 :].decode(errors="replace"), separator)
     widths = [len(row) for row in rows[:-1] if len(row) > 1]
@@ -192,11 +189,9 @@ def _check_last_row(name: str, data: Contents, separator: str, rows: list[list[s
         )
 
 
-def _malformed(name: str, data: bytes, separator: str, skip: int, width: int) -> InputError:
-    for number, line in itertools.islice(enumerate(io.BytesIO(data), start=1), skip, None):
-        text = line.decode(errors="replace")
-        if "\ufffd" in text:
-            return InputError(f"{name}, row {number} is not UTF-8 like the first rows. Save it all as UTF-8.")
+def _malformed(name: str, data: bytes, separator: str, skip: int, width: int, rows_above: int) -> InputError:
+    for number, line in itertools.islice(enumerate(io.BytesIO(data), rows_above + 1), skip, None):
+        text = line.decode()
         if text.count('"') % 2:
             return InputError(f"{name}, row {number}: a quotation mark is never closed. Mend the row.")
         if text.count(separator) >= width and len(cells := _split(text, separator)) > width:

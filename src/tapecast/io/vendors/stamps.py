@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from tapecast.io.columns import Layout, key
+from tapecast.io.columns import Layout, is_headerless, key
 from tapecast.io.raw import Raw
 from tapecast.io.times import DAY, Times, parse_column
 from tapecast.read_options import ReadOptions
@@ -35,8 +35,8 @@ def time_columns(raw: Raw, layout: Layout, times: Times, options: ReadOptions) -
 
 
 def _stamped_at_start(raw: Raw, layout: Layout, times: Times) -> bool:
-    if raw.stamps:
-        return raw.stamps == "start"
+    if raw.at_start or (is_headerless(raw.frame.columns) and _is_binance_or_metatrader(raw, layout, times)):
+        return True
     time = key(layout.fields.get("timestamp") or layout.fields.get("date", ""))
     if re.search("close|end", time) or (layout.canonical and times.offset is None):
         return False
@@ -47,3 +47,10 @@ def _stamped_at_start(raw: Raw, layout: Layout, times: Times) -> bool:
         or _YAHOO.intersection(raw.frame.columns)
         or (times.offset is not None and _YFINANCE.issubset(raw.frame.columns))
     )
+
+
+def _is_binance_or_metatrader(raw: Raw, layout: Layout, times: Times) -> bool:
+    """Without a header, bare epochs are a crypto exchange's, and dates such as 2024.03.04 MetaTrader's."""
+    cells = raw.frame[layout.fields.get("date", layout.fields.get("timestamp", "1"))]
+    first = str(cells.filter(times.wall.is_not_null())[0])
+    return bool(re.match(r"\d{4}\.\d\d\.\d\d", first) or (times.utc and first[:9].isdigit()))

@@ -42,7 +42,7 @@ def unstack(raw: Raw) -> list[Raw]:
     """One table per ticker. Any other table is left as it is."""
     pairs = {name: pair.groups() for name in raw.frame.columns if (pair := _PAIR.fullmatch(name))}
     if pairs:
-        raw = replace(raw, stamps="start")
+        raw = replace(raw, at_start=True)
     else:
         pairs = _joined_pairs(raw.frame.columns)
         if len({ticker for _, ticker in pairs.values()}) <= 1:

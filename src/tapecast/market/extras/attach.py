@@ -8,11 +8,12 @@ import numpy as np
 import polars as pl
 
 from tapecast.errors import InputError, option
+from tapecast.io.columns import find_column
 from tapecast.io.keyed import named_sources
 from tapecast.io.limits import check_size
 from tapecast.io.notes import Notes
+from tapecast.io.numbers import own_columns
 from tapecast.io.raw import Raw
-from tapecast.io.values import find_column, typed
 from tapecast.market.extras.joins import (
     MODELLED_CATEGORIES,
     JoinedColumn,
@@ -76,7 +77,7 @@ class Extras:
             return rows
         places = rows["row"] - raw.first_row
         is_data = pl.repeat(False, len(raw.frame), eager=True).scatter(places, True)
-        columns = typed(raw, list(taken.values()), is_data)
+        columns = own_columns(raw, list(taken.values()), is_data)
         for ours, theirs in taken.items():
             values = columns[theirs]
             labels = self._own.setdefault(ours, set())

@@ -11,9 +11,8 @@ import polars as pl
 from typing_extensions import TypedDict
 
 from tapecast.errors import InputError, option
-from tapecast.io.columns import key
+from tapecast.io.columns import find_column, key
 from tapecast.io.keyed import Keyed, named_sources, read_keyed
-from tapecast.io.values import find_column
 from tapecast.market.by_symbol import Spellings
 from tapecast.market.extras.known import (
     FOREVER_MS,

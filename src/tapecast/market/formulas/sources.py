@@ -83,7 +83,7 @@ def _opened(source: Any) -> Iterator[tuple[str, str]]:
     if not (path := Path(source)).is_file() or path.stat().st_size > MAX_BYTES:
         raise InputError(f"{option('--formulas')} takes alpha158 or a file of up to 1 MB, and not {source}.")
     protect([path])
-    text = bytes(as_utf8(str(path), path.read_bytes())).decode("utf-8-sig", "replace")
+    text = as_utf8(str(path), path.read_bytes()).decode("utf-8-sig")
     for number, line in enumerate(text.splitlines(), 1):
         if line := line.partition("#")[0].strip():
             yield _pair(line, f"{path}, line {number}")

@@ -1,4 +1,4 @@
-"""The keys of a table: its symbols, and which of its dates says when a row was known."""
+"""Which of a keyed table's dates says when a row was known, and which column holds the market's symbols."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -9,7 +9,7 @@ import polars as pl
 
 from tapecast.errors import InputError
 from tapecast.io.columns import Layout, is_index, is_known, key, named_keys
-from tapecast.io.keys import with_keys
+from tapecast.io.keys import holds_dates, is_no_date, symbols_of, with_keys
 from tapecast.io.numbers import is_number
 from tapecast.io.raw import Raw
 from tapecast.io.times import parse_times
@@ -34,7 +34,6 @@ _END = re.compile(
     r"(end|ending|to|thru|until|(opt)?out|exit|removed|left|delist(ing)?)(date|datetime|dt|time)?"
     r"|dateremoved|剔除日期"
 )
-_DATE = r"^(\d{1,4}[-/.年]\d\d?[-/.月]\d|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d$)"
 _LABEL = r"(?i)^(?<year>(?:19|20)\d\d)(?:[-/ ]?(?:Q(?<quarter>[1-4])|M?(?<month>0[1-9]|1[0-2])))?$"
 
 Fields = dict[str, str]  # the columns of `date`, `timestamp` or both
@@ -61,13 +60,14 @@ class Keys:
 
 def with_period_ends(raw: Raw, chosen: Mapping[str, str]) -> tuple[Raw, str | None]:
     """In a table without dates, a column of periods such as 2023, 2023Q3 and 2023-09 gets their last days."""
-    for column in [] if any(map(_holds_dates, raw.frame)) else raw.frame:
+    for column in raw.frame:
         named = _PERIOD.fullmatch(key(column.name)) or key(column.name) == "date"
         if (named or column.name in map(chosen.get, ("period", "date"))) and not column.dtype.is_nested():
             parts = column.cast(pl.String).str.strip_chars().str.extract_groups(_LABEL).struct.unnest()
             year, quarter, month = (pl.col(name).cast(pl.Int32) for name in parts.columns)
             ends = parts.select(pl.date(year, pl.coalesce(month, 3 * quarter, 12), 1).dt.month_end())
-            if 0 < 0.9 * column.count() < ends.to_series().count():
+            are_periods = 0 < 0.9 * column.count() < ends.to_series().count()
+            if are_periods and not any(holds_dates(one) for one in raw.frame if one.name != column.name):
                 frame = raw.frame.with_columns(ends.to_series().alias(column.name))
                 return replace(raw, frame=frame), column.name
     return raw, None
@@ -76,12 +76,12 @@ def with_period_ends(raw: Raw, chosen: Mapping[str, str]) -> tuple[Raw, str | No
 def keys_of(raw: Raw, symbols: Symbols, chosen: Mapping[str, str], *, spells: bool) -> Keys:
     """A publication date comes before a plain one, and that before a period's end."""
     names = raw.frame.columns
-    dates = [name for name in names if _holds_dates(raw.frame[name])]
+    dates = [name for name in names if holds_dates(raw.frame[name])]
 
     def named(ours: str, pattern: re.Pattern[str], among: list[str]) -> list[str]:
         return [chosen[ours]] if ours in chosen else [name for name in among if pattern.fullmatch(key(name))]
 
-    timed = [name for name in names if name in dates or _is_blank(raw.frame[name]).all()] if spells else []
+    timed = [name for name in names if name in dates or is_no_date(raw.frame[name]).all()] if spells else []
     starts, ends = named("start", _START, timed) * spells, named("end", _END, timed) * spells
     unnamed = [n for n in dates if not (n in starts + ends or is_known(n) or _PUBLISHED.fullmatch(key(n)))]
     if spells and not starts and len(unnamed + ends) == 2:  # of two dates, the first is the start
@@ -135,29 +135,9 @@ def _holds_words(column: pl.Series) -> bool:
     return column.dtype == pl.String and 2 * column.str.contains("[A-Za-z]").sum() > column.count()
 
 
-def _holds_dates(column: pl.Series) -> bool:
-    if column.dtype.is_temporal() or column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
-        return column.dtype.is_temporal()
-    cells = column.drop_nulls().head(200).cast(pl.String).str.strip_chars().str.strip_suffix(".0")
-    return 0 < 0.9 * int(cells.str.contains(r"\d").sum()) < cells.str.contains(_DATE).sum()
-
-
-def _is_blank(cells: pl.Series) -> pl.Series:
-    """The year 9999 stands for no date."""
-    text = cells.cast(pl.String)
-    return text.str.contains(r"(?i)^(\W*|na[nt]?|n/a|null|none|present|current)$|^9999|/9999$").fill_null(
-        True
-    )
-
-
-def written_symbols(values: pl.Series) -> pl.Series:
-    text = (values.cast(pl.Int64, strict=False) if values.dtype.is_float() else values).cast(pl.String)
-    return text.str.strip_chars().replace("", None).alias("symbol")
-
-
 def symbols_in(raw: Raw, column: str, symbols: Symbols) -> pl.Series:
     """In the market's spelling, or null where it lacks the symbol."""
-    written = written_symbols(raw.frame[column])
+    written = symbols_of(raw, column)
     matches = symbols.match(written.drop_nulls().unique())
     return written.replace_strict(matches, default=None, return_dtype=pl.String)
 
@@ -171,7 +151,7 @@ def times_in(raw: Raw, fields: Fields, options: ReadOptions, needed: pl.Series) 
     try:
         times = parse_times(raw, Layout("bars", fields), options)
         missed = times.wall.is_null() & dated.fill_null(False) & needed
-        if missed.any() and (wrong := missed & ~_is_blank(cells)).any():
+        if missed.any() and (wrong := missed & ~is_no_date(cells)).any():
             raise raw.fault(cells, wrong, "is not a date. Mend the cell.")
     except InputError:
         if not options.date_format:
