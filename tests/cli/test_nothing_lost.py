@@ -101,5 +101,5 @@ def test_no_file_is_deleted_while_it_is_mapped(tapecast, simulated, monkeypatch)
     monkeypatch.setattr(by_day, "ROWS_AT_ONCE", 600)
     monkeypatch.setattr(os, "unlink", watched)
     tapecast("evaluate", simulated.book, "--horizon", "10", "--out", "run", *RIDGE)
-    assert any(path.endswith("market.json") for path in deleted)
+    assert any(path.endswith("bid_price") for path in deleted)
     assert [path for path, mapped in deleted.items() if mapped] == []

@@ -6,7 +6,15 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from tapecast.errors import InputError, option
-from tapecast.io.columns import FLAG_FIELDS, LABEL_FIELDS, Layout, is_headerless, lacking, named_layout
+from tapecast.io.columns import (
+    FLAG_FIELDS,
+    LABEL_FIELDS,
+    Layout,
+    is_headerless,
+    is_index,
+    lacking,
+    named_layout,
+)
 from tapecast.io.keys import holds_dates, symbols_of, with_keys
 from tapecast.io.layouts import check_not_orders, with_prices
 from tapecast.io.notes import Notes
@@ -28,7 +36,6 @@ def canonical_rows(raw: Raw, options: ReadOptions, notes: Notes) -> tuple[Layout
         fields[ours] for ours in ("open", "close", "bid_price_1", "ask_price_1", "price") if ours in fields
     ]
     is_data = data_rows(raw, layout, [*prices, *layout.wide], times, options)
-    notes.rows_read += raw.broken_lines
     notes.count("that are not JSON objects", raw.broken_lines)
     if "series" in fields:
         is_data &= ~_other_securities(raw.frame[fields["series"]], is_data, notes)
@@ -57,12 +64,15 @@ def canonical_rows(raw: Raw, options: ReadOptions, notes: Notes) -> tuple[Layout
         table["canonical"] = pl.repeat(layout.canonical, len(is_data), eager=True)
 
     notes.columns |= {ours: theirs for ours, theirs in fields.items() if ours not in notes.columns}
+    used = {*fields.values(), *layout.wide}
+    notes.leave_unused(name for name in raw.frame.columns if name not in used and not is_index(name))
     rows, closes = pl.DataFrame(table), {name: numbers[name] for name in layout.wide}
     if not is_data.all():
         rows, closes = rows.filter(is_data), {name: cells.filter(is_data) for name, cells in closes.items()}
     if layout.wide:
         notes.tell("Each column was read as the closes of the symbol that it is named for.")
         rows = _to_long(raw.name, rows, closes)
+    notes.rows_read += len(rows) + raw.broken_lines
     # Rows of one time keep their order, so a file with its newest row first is turned round.
     east = 0 if times.offset is None else times.offset.fill_null(0).cast(pl.Int64) * MINUTE
     change = (times.wall - east).diff()

@@ -1,11 +1,13 @@
 """Find the files that the user means, and open each by what it holds."""
 
 import glob
+import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -35,7 +37,11 @@ _UNREAD = {
 }
 
 
-def find_files(sources: Iterable[str | Path]) -> list[Path]:
+def is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def find_files(sources: Iterable[Any]) -> list[Path]:
     """Each file once. A LOBSTER pair is listed as its book file, and Qlib's folder as its instruments."""
     files: dict[Path, Path] = {}
     for source in sources:

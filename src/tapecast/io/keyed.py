@@ -1,6 +1,5 @@
 """The one reader of tables keyed by time, symbol or both, such as factors, forecasts and holdings."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
@@ -14,7 +13,7 @@ import polars as pl
 from tapecast.errors import InputError, option
 from tapecast.io.canonical import check_has_rows
 from tapecast.io.columns import find_column, key
-from tapecast.io.files import find_files, open_tables
+from tapecast.io.files import find_files, is_path, open_tables
 from tapecast.io.formats.containers import NAME, open_frame
 from tapecast.io.key_roles import Symbols, keys_of, symbols_in, times_in, with_period_ends
 from tapecast.io.keys import symbols_of
@@ -66,7 +65,7 @@ class Keyed:
 
 def name_of(source: Any) -> str | None:
     """What `--column`, `--lag` and `--expire` know a file by, and what a wide table's values are called."""
-    if not isinstance(source, str | os.PathLike):
+    if not is_path(source):
         return None
     return Path(source).absolute().name.partition(".")[0].strip("*?") or None
 
@@ -82,10 +81,10 @@ def named_sources(sources: Any, default: str) -> list[tuple[str, Any]]:
 def tables_in(source: Any) -> list[Raw]:
     """Of a path, folder, glob or frame, or of a list of those."""
     sources = source if isinstance(source, list | tuple) else [source]
-    paths = find_files(os.fspath(one) for one in sources if isinstance(one, str | os.PathLike))
-    tables = [raw for path in paths for raw in open_tables(path, ReadOptions())]
-    frames = (one for one in sources if not isinstance(one, str | os.PathLike))
-    tables += [one if isinstance(one, Raw) else open_frame(one) for one in frames]
+    tables = [
+        raw for path in find_files(filter(is_path, sources)) for raw in open_tables(path, ReadOptions())
+    ]
+    tables += [one if isinstance(one, Raw) else open_frame(one) for one in sources if not is_path(one)]
     if not tables:
         raise InputError("No table was named. Give at least one file, folder or frame.")
     return tables
@@ -113,16 +112,19 @@ def read_keyed(
     owners = symbols.match(files) if len(files) > 1 else {}  # with a file for each symbol
     parts = list(map(_Reader(name, options, symbols, wanted, all_symbols, spells, owners).read, raws))
     shown = listed(list(dict.fromkeys(raw.name for raw in raws)), 2).replace(NAME, f"the table {name!r}")
-    shown = os.fspath(source) if isinstance(source, str | os.PathLike) else shown
+    shown = str(source) if is_path(source) else shown
     if len({(part.dates is None, "symbol" in part.rows) for part in parts}) > 1:
         raise InputError(f"The files of {shown} differ in their keys. Name each by itself.")
     unused = tuple(dict.fromkeys(column for part in parts for column in part.unused))
     return replace(parts[0], name=shown, rows=_stacked([part.rows for part in parts], shown), unused=unused)
 
 
-def columns_for(tables: list[tuple[str, Any]], columns: Mapping[str, str]) -> dict[str, str]:
-    """The pairs of `--column` that fit these tables. One that can fit no prices either is a mistake."""
-    pairs = {ours: theirs for ours, theirs in columns.items() if ours.rpartition(".")[2] in _FIELDS}
+def columns_for_other_tables(options: ReadOptions) -> dict[str, str]:
+    """The pairs of `--column` that fit a table beside the prices. One that can fit no prices is a mistake."""
+    tables = [*named_sources(options.join, "joined"), *named_sources(options.other_tables, "outside")]
+    tables += [("trades", source) for _, source in named_sources(options.trades, "")]
+    tables += named_sources([options.universe], "universe")
+    pairs = {ours: one for ours, one in options.chosen_columns.items() if ours.rpartition(".")[2] in _FIELDS}
     fitting: dict[str, str] = {}
     for name, source in tables if pairs else []:
         with suppress(InputError):  # it is no table, or its own reading will say what is wrong

@@ -1,11 +1,11 @@
 """The account of what was read, changed and set aside."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import TypedDict
 
-from tapecast.errors import option
+from tapecast.errors import InputError, option
 
 MOST_LISTED = 100  # of the rows set aside for one reason; the rest are only counted
 
@@ -47,6 +47,7 @@ class Notes:
     suspects: list[Jump] = field(default_factory=list)  # masked returns
     trades: int = 0  # read beside order books
     flows: list[str] = field(default_factory=list)  # the columns that are sums over a step
+    unused_columns: list[str] = field(default_factory=list)
     joined: dict[str, Mapping[str, object]] = field(default_factory=dict)  # each column's `JoinRule`
 
     def count(self, reason: str, rows: int) -> None:
@@ -65,8 +66,14 @@ class Notes:
         if sentence not in self.adjustments:
             self.adjustments.append(sentence)
 
+    def leave_unused(self, columns: Iterable[str]) -> None:
+        self.unused_columns = list(dict.fromkeys([*self.unused_columns, *columns]))
+
     def reasons(self) -> str:
         return ", ".join(f"{rows:,} {reason}" for reason, rows in self.set_aside.items())
+
+    def nothing_left(self, remedy: str) -> InputError:
+        return InputError(f"{self.source()}: every row was set aside ({self.reasons()}). {remedy}")
 
     def source(self) -> str:
         """The input, named briefly enough for a message."""

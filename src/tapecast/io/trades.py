@@ -42,10 +42,10 @@ def holds_trades(raw: Raw) -> bool:
     return bool(find_column(raw.frame.columns, *PRICE) and find_column(raw.frame.columns, *SIZE))
 
 
-def as_quotes(raw: Raw, size: float | None) -> Raw:
-    """A table of plain prices as one of books."""
+def as_quotes(raw: Raw) -> Raw:
+    """A table of plain prices as one of quotes without sizes."""
     name = find_column(raw.frame.columns, *PRICE, "close") or ""
     cells = own_columns(raw, [name], pl.repeat(True, len(raw.frame), eager=True))[name]
-    price, sizes = cells.cast(pl.Float64, strict=False), pl.lit(size, pl.Float64)
-    quotes = {"bid_price_1": price, "ask_price_1": price * (1 + PLAIN_SPREAD)}
-    return replace(raw, frame=raw.frame.drop(name).with_columns(**quotes, bid_size_1=sizes, ask_size_1=sizes))
+    price = cells.cast(pl.Float64, strict=False)
+    quotes = raw.frame.drop(name).with_columns(bid_price_1=price, ask_price_1=price * (1 + PLAIN_SPREAD))
+    return replace(raw, frame=quotes)

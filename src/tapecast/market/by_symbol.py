@@ -45,7 +45,7 @@ class BySymbol:
         return self.named(symbol) or self.named("")
 
     def named(self, symbol: str) -> str | None:
-        return self._values.get(self._spelling(symbol))
+        return self._values.get(self._spelling(symbol)) if self._values else None
 
     def of(self, symbols: Collection[str]) -> dict[str, str]:
         return {symbol: value for symbol in symbols if (value := self.get(symbol))}

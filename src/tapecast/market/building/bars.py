@@ -1,7 +1,5 @@
 """Have rows of bars cleaned, and put them on the clock."""
 
-from dataclasses import asdict
-
 import numpy as np
 import polars as pl
 
@@ -81,5 +79,4 @@ def _dense(bars: pl.DataFrame, symbols: list[str], clock: Clock, notes: Notes) -
         present=present,
         suspect=spread(bars["suspect"], False),
         fields=fields,
-        notes=asdict(notes),
     )

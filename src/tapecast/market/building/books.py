@@ -4,7 +4,7 @@ The table is wide and long, so it is never sorted or filtered. Row numbers are, 
 copied once.
 """
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ from tapecast.errors import InputError, option
 from tapecast.io.notes import Notes
 from tapecast.market.cleaning.book_table import QuoteJudge, duplicates
 from tapecast.market.cleaning.faults import HIGHEST_PRICE
-from tapecast.market.market import BOOK_FIELDS, DAY_MS, UNKNOWN_SIZE, Array, Clock, Market
+from tapecast.market.market import BOOK_FIELDS, DAY_MS, Array, Clock, Market
 from tapecast.market.time import clock as rule
 from tapecast.market.time.as_of import latest_rows
 from tapecast.market.time.durations import format_duration, format_step
@@ -21,17 +21,6 @@ from tapecast.names import listed
 
 _PRICES, _SIZES = (pl.selectors.matches(rf"^(bid|ask)_{field}_\d+$") for field in ("price", "size"))
 _HOUR_MS = 3_600_000
-
-
-def book_market(
-    table: pl.DataFrame, symbols: list[str], clock: Clock | None, notes: Notes, break_ms: int | None
-) -> Market:
-    """The table's symbols are positions in `symbols`."""
-    cleaner = BookCleaner(symbols, clock, notes, break_ms)
-    market = cleaner.clean(table, every_symbol=False)
-    cleaner.finish()
-    assert market is not None
-    return replace(market, notes=asdict(notes))
 
 
 class BookCleaner:
@@ -60,8 +49,8 @@ class BookCleaner:
         clock = self._clock or rule.clock_of("book", _HOUR_MS)
         return silence_ms > clock.break_ms + clock.step_ms
 
-    def clean(self, table: pl.DataFrame, *, every_symbol: bool) -> Market | None:
-        """None if no row is usable. A symbol with no usable row is left out unless `every_symbol`."""
+    def clean(self, table: pl.DataFrame) -> Market | None:
+        """The table's symbols are positions in `symbols`. None if no row is usable."""
         symbols, notes = self._symbols, self._notes
         rows = self._judge.usable(table)
         if not len(rows):
@@ -95,20 +84,17 @@ class BookCleaner:
             last = np.flatnonzero(np.append(~superseded, True))
             rows, times, symbol_ids = rows[last], times[last], symbol_ids[last]
             amounts = None if amounts is None else np.add.reduceat(amounts, np.append(0, last[:-1] + 1))
-        is_used = np.full(len(symbols), every_symbol)
-        is_used[symbol_ids] = True
-        used = np.flatnonzero(is_used)
-        depth = sum(name.startswith("bid_price_") for name in table.columns)
+        depth = depth_of(table)
 
         steps = times
         if not clock.events:
             steps = rule.all_steps(
-                pl.Series(times).unique().sort().to_numpy(), clock, len(used), 4 * depth + 4
+                pl.Series(times).unique().sort().to_numpy(), clock, len(symbols), 4 * depth + 4
             )
             starts = rule.stretch_starts(steps, clock)
         step = np.searchsorted(steps, times).astype(np.int32)
-        cells = step * len(used) + np.cumsum(is_used, dtype=np.int32)[symbol_ids] - 1
-        own_rows = np.full((len(steps), len(used)), -1, dtype=np.int32)
+        cells = step * len(symbols) + symbol_ids
+        own_rows = np.full((len(steps), len(symbols)), -1, dtype=np.int32)
         own_rows.ravel()[cells] = rows
         shown = rule.carry_forward(own_rows, steps, clock)
         present = shown >= 0
@@ -122,12 +108,12 @@ class BookCleaner:
         return Market(
             kind="book",
             clock=clock,
-            symbols=tuple(symbols[symbol] for symbol in used),
+            symbols=tuple(symbols),
             times=steps.astype("datetime64[ms]"),
             days=_trading_days(table, rows, step, steps),
             starts=starts,
             present=present,
-            suspect=self._judge.masked(steps, used, clock),
+            suspect=self._judge.masked(steps, np.arange(len(symbols)), clock),
             fields=fields,
             carried=carried,
         )
@@ -142,7 +128,7 @@ class BookCleaner:
             )
             if self._clock and self._clock.events:
                 remedy = f"Give {option('--every')} fewer events. {remedy}"
-            raise InputError(f"{notes.source()}: every row was set aside ({notes.reasons()}). {remedy}")
+            raise notes.nothing_left(remedy)
         self._judge.finish()
         if self._replaced or self._carried:
             notes.tell(
@@ -218,17 +204,19 @@ def _levels(table: pl.DataFrame, side: str, depth: int, shown: Array) -> tuple[A
     return prices, sizes
 
 
+def depth_of(rows: pl.DataFrame) -> int:
+    return sum(name.startswith("bid_price_") for name in rows.columns)
+
+
 def has_sizes(rows: pl.DataFrame) -> bool:
     """False for quotes of which no size is given. Among given sizes, an empty cell stays a fault."""
     sized, priced = (any(map(pl.Series.count, rows.select(levels))) for levels in (_SIZES, _PRICES))
     return sized or not priced
 
 
-def with_sizes(rows: pl.DataFrame) -> pl.DataFrame:
-    if has_sizes(rows):
-        return rows
+def with_sizes(rows: pl.DataFrame, size: float) -> pl.DataFrame:
     names = [name.replace("price", "size") for name in rows.select(_PRICES).columns]
-    return rows.with_columns(pl.lit(UNKNOWN_SIZE, pl.Float32).alias(name) for name in names)
+    return rows.with_columns(pl.lit(size, pl.Float32).alias(name) for name in names)
 
 
 def without_halts(market: Market, rows: pl.DataFrame) -> Market:

@@ -29,7 +29,7 @@ from tapecast.market.formulas.parser import Program
 from tapecast.market.formulas.sources import named_formulas
 from tapecast.market.market import Array, Market
 from tapecast.market.time.as_of import latest_rows
-from tapecast.names import name_list
+from tapecast.names import listed, name_list
 from tapecast.read_options import ReadOptions
 
 MAX_EXTRAS = 500
@@ -63,7 +63,6 @@ class Extras:
         self._joined: dict[str, JoinedColumn] | None = None
         self._universe: Universe | None = None
         self._met: set[str] = set()  # the columns that have had a value
-        self.unused: dict[str, None] = {}  # the names of columns that nothing reads, in order
 
     def split(self, raw: Raw) -> tuple[Raw, dict[str, str]]:
         """The table without the wanted columns, which must not pass for prices, and its names for them."""
@@ -93,10 +92,7 @@ class Extras:
         """Read the joined tables and the universe, once the market's symbols and clock are known."""
         if self._joined is not None:
             return
-        self._joined = self._joins.open(market, self._wanted, only=self._features is not None)
-        self.unused |= dict.fromkeys(self._joins.unused)
-        notes.adjustments += self._joins.told
-        notes.joined |= self._joins.rules
+        self._joined = self._joins.open(market, self._wanted, only=self._features is not None, notes=notes)
         if twice := next((name for name in self._joined if name in self._own), None):
             raise InputError(f"Both the data and {self._joined[twice].table} have {twice!r}. Rename one.")
         if self._formulas.texts and market.kind == "book":
@@ -104,7 +100,9 @@ class Extras:
         self._prepare_trades(market, notes)
         names = {*market.extras, *self._own, *self._joined, *self._flows} - {MEMBERSHIP}
         if missing := [name for name in self._wanted if name not in names]:
-            others = f" Their further columns are {', '.join(list(self.unused)[:24])}." * bool(self.unused)
+            others = f" Their further columns are {listed(notes.unused_columns, 24)}." * bool(
+                notes.unused_columns
+            )
             raise InputError(
                 f"No column {', '.join(map(repr, missing))} is in the data or a table of {option('--join')}."
                 f"{others} {self._in_formulas.get(missing[0], '')}".rstrip()

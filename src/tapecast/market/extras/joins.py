@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 from tapecast.errors import InputError, option
 from tapecast.io.columns import find_column, key
 from tapecast.io.keyed import Keyed, named_sources, read_keyed
+from tapecast.io.notes import Notes
 from tapecast.market.by_symbol import Spellings
 from tapecast.market.extras.known import (
     FOREVER_MS,
@@ -100,12 +101,12 @@ class Joins:
                 "one, or leave them out."
             )
         self._saved = {key(name): rule for name, rule in (options.join_rules or {}).items()}
-        self.rules: dict[str, JoinRule] = {}
-        self.unused: list[str] = []
-        self.told: list[str] = []
 
-    def open(self, market: Market, wanted: list[str], *, only: bool) -> dict[str, JoinedColumn]:
+    def open(
+        self, market: Market, wanted: list[str], *, only: bool, notes: Notes | None = None
+    ) -> dict[str, JoinedColumn]:
         """The columns for the market's symbols, or `only` the wanted ones, under those names."""
+        notes = notes or Notes()
         tables = [
             (name, self._read(name, one, market, wanted if only else None)) for name, one in self.sources
         ]
@@ -113,20 +114,21 @@ class Joins:
         self._lags.check(names + self._others)
         self._expiries.check(names)
         any_by_period = any(by_period(table) for _, table in tables)
-        self.unused, columns = [name for _, table in tables for name in table.unused], {}
+        notes.leave_unused(name for _, table in tables for name in table.unused)
+        columns = {}
         for source, (name, table) in enumerate(tables):
             if not table.columns:
                 continue
             lag_ms, published = self._lag_ms(name, table, any_by_period), table.meaning == "published"
             usable, left_out = _usable(table)
             rows = known_rows(usable, market, self._options, lag_ms)
-            self.told.append(_described(usable, lag_ms) + left_out)
+            notes.tell(_described(usable, lag_ms) + left_out)
             for theirs in usable.columns:
                 if (ours := find_column(wanted, theirs) or theirs) in columns:
                     raise InputError(f"{table.name} and another table both have {theirs!r}. Rename one.")
                 expiry_ms = self._expiry_ms(name, theirs)
                 refuse_minutes("--expire", expiry_ms, table, market)
-                self.rules[ours] = JoinRule(lag_ms=lag_ms, expiry_ms=expiry_ms, published=published)
+                notes.joined[ours] = JoinRule(lag_ms=lag_ms, expiry_ms=expiry_ms, published=published)
                 columns[ours] = _column(source, table, rows, theirs, expiry_ms)
         return columns
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from tapecast.errors import InputError, option
-from tapecast.io.files import find_files
+from tapecast.io.files import find_files, is_path
 from tapecast.io.keyed import Keyed, read_keyed, tables_in
 from tapecast.io.notes import Notes
 from tapecast.io.raw import Raw
@@ -32,7 +32,7 @@ def read_trades(
 ) -> pl.DataFrame:
     """`timestamp` and `symbol`, with those of `+last`, `+amount` and the flows that the tables give."""
     # A file may be both named and found in the data's folder.
-    named = {path.resolve() for path in find_files(one for one in sources if isinstance(one, str | Path))}
+    named = {path.resolve() for path in find_files(filter(is_path, sources))}
     once = [one for one in sources if not (isinstance(one, Raw) and Path(one.name).resolve() in named)]
     raws = [databento.interpret(raw) for raw in tables_in(once)]
     table = read_keyed("trades", raws, options, Spellings(market.symbols))
