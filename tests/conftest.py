@@ -1,13 +1,18 @@
+import gc
 import os
+import sys
+from functools import lru_cache
 from pathlib import Path
 
 import pytest
+import threadpoolctl
 from hypothesis import settings
 
 from tapecast.errors import naming_flags
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+gc.set_threshold(500_000)  # as in the command: imports make many objects and no garbage
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +31,24 @@ def _own_cache_and_one_core(tmp_path_factory):
         patch.setenv("TAPECAST_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("TAPECAST_CACHE_GB", raising=False)
         patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _thread_pools_found_once():
+    """Finding the loaded libraries takes a tenth of a tiny fit, and only an import can add one."""
+    find = threadpoolctl.ThreadpoolController._load_libraries
+
+    @lru_cache(1)
+    def libraries(modules):
+        find(controller := threadpoolctl.ThreadpoolController._from_controllers([]))
+        return controller.lib_controllers
+
+    def load(controller):
+        controller.lib_controllers = libraries(len(sys.modules))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(threadpoolctl.ThreadpoolController, "_load_libraries", load)
         yield
 
 

@@ -27,7 +27,7 @@ def futures(tmp_path_factory):
     for kind in ("book", "bars"):
         market, folder = short_market(kind), tmp_path_factory.mktemp(kind)
         first, cut = (800, 960) if kind == "book" else (150, 170)
-        rows, later = market.to_polars(), pl.col("timestamp") > market.times[cut].item()
+        rows, later = market.steps(0, cut + 30).to_polars(), pl.col("timestamp") > market.times[cut].item()
         past, future = rows.filter(~later), rows.filter(later)
         other = pl.col("symbol") == "SIM0"
         newcomer = future.filter(other).with_columns(symbol=pl.lit("A-NEW"))
@@ -53,6 +53,7 @@ def test_no_forecast_changes_with_the_future(name, kind, recipe, futures):
 
     def forecasts(file):
         options = {"recipe": recipe, "label": label, "settings": small(name, kind)}
+        options["explain"] = file == "whole.csv"  # which must change no forecast either
         run = evaluate(folder / file, name, horizon=[1, 5], test_from=first_day, **options)
         rows = run.forecasts.filter(pl.col("model") == name, pl.col("timestamp") <= cut)
         return rows.select(*KEY, "forecast", "lower", "upper", "^p_.*$").sort(KEY)
@@ -81,7 +82,7 @@ def test_nor_does_a_walk_of_ranking_ensembles_with_gaps(name):
         "settings": small(name, "bars", members=2),
     }
     whole, *others = (
-        evaluate(table, name, **options)
+        evaluate(table, name, explain=False, **options)
         .forecasts.filter(~later, model=name)
         .select(*KEY, "forecast", "upper")
         for table in (rows, rows.filter(~later), changed)
@@ -140,7 +141,7 @@ def scored(name, kind, signal):
     settings |= {"learning_rate": 0.01} if "steps" in settings else {}
     settings |= SLOW_STARTERS.get(name, {}) if signal else {}
     options = {"horizon": 10} if kind == "book" else {"horizon": 1, "index": "SIMX"}
-    run = evaluate(simulation(kind, signal).market, name, settings=settings, **options)
+    run = evaluate(simulation(kind, signal).market, name, settings=settings, explain=False, **options)
     return next(score for score in run.metrics["scores"] if score["model"] == name), run
 
 

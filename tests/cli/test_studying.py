@@ -112,7 +112,7 @@ def test_equal_epochs_are_equal_steps_with_late_listings_and_an_index(recipe):
     late = pl.col("symbol").is_in(BARS.symbols[1:3]) & (pl.col("timestamp").dt.date() < BARS.days[70].item())
     settings = {"width": 2, "epochs": 1, "batch": 24, "crossflow.steps": 1, "crossflow.members": 1}
     run = tapecast.study(
-        "agkn", BARS.to_polars().filter(~late), index=INDEX, recipe=recipe, settings=settings
+        "agkn", BARS.to_polars().filter(~late), index=INDEX, recipe=recipe, explain=False, settings=settings
     )
     steps = [run.metrics["study"]["rows"][name]["steps"] for name in AGKN.networks]
     assert 15 <= min(steps) <= max(steps) <= min(steps) + 1  # about 100 days, six at a time

@@ -57,7 +57,7 @@ class Running:
 
     def _state(self, call: int) -> Array:
         if call == len(self._states):
-            self._states.append(np.zeros(0))
+            self._states.append(np.zeros(self._present.shape[1]))
         self._states[call] = widened(self._states[call], self._present.shape[1], 0)
         return self._states[call]
 
