@@ -9,19 +9,19 @@ from tapecast.errors import InputError
 from tapecast.io.notes import doubtful_gap, masked_return, split_found
 from tapecast.live.rows import Rows, moment_of
 from tapecast.live.state import MarketState, Step, refusal
-from tapecast.market.cleaning import records
 from tapecast.market.cleaning.bars import judge_bars, supersedes
 from tapecast.market.cleaning.faults import HIGHEST_PRICE, Fault
-from tapecast.market.market import BAR_FIELDS, Array, Clock, Market
+from tapecast.market.cleaning.records import BAR_STATE, BAR_VERDICT, Bar, Evidence
+from tapecast.market.market import BAR_FIELDS, DAY_MS, Array, Clock, Market
 
-_NO_BARS = np.zeros(1, records.BAR_STATE)
+_NO_BARS = np.zeros(1, BAR_STATE)
 
 
 class JudgedBar(NamedTuple):
     """A stream's state holds these fields by position."""
 
     step: int
-    sent: Array  # its column of `BAR_INPUTS`
+    sent: Array  # as a `Bar`
     completed: Array
     verdict: np.void
     before: Array  # its symbol's state
@@ -29,8 +29,6 @@ class JudgedBar(NamedTuple):
 
 
 class BarState(MarketState):
-    kind = "bars"
-
     stream_state: ClassVar = {
         "columns": "columns",
         "day": "day",
@@ -49,7 +47,7 @@ class BarState(MarketState):
         self.marked: dict[str, Array] = {}
 
     def check(self, rows: Rows) -> None:
-        super().check(rows)
+        self.check_room(rows)
         judged = self._judged(rows.step, sent := self._sent(rows))
         if any(bar.verdict["fault"] == Fault.IMPLAUSIBLE for bar in judged.values()):
             judged = self._judged(rows.step, self._sent_earlier(rows.step) | sent)
@@ -58,22 +56,16 @@ class BarState(MarketState):
             if fault := bar.verdict["fault"]:
                 if symbol in self.states and not placed:
                     self.states[symbol], self.refused[symbol] = bar.after, bar
-                prices = dict(
-                    zip(("close", "low", "high", "open"), bar.completed[3::-1].tolist(), strict=True)
-                )
-                lacking = next((name for name in prices if not 0 < prices[name] < HIGHEST_PRICE), "low")
-                fault = fault if prices["close"] else Fault.BAD_PRICE
-                raise refusal(fault, symbol, prices["low"], prices["high"], bar.before["close"][0], lacking)
-            if placed:
-                same = (bar.sent[: len(BAR_FIELDS)] == placed.sent[: len(BAR_FIELDS)]).all()
-                if not (same or supersedes(bar.sent, placed.sent)):
-                    raise InputError(f"{symbol} has a different bar for {moment_of(rows.step)} already.")
+                raise _refusal(fault, symbol, Bar(*bar.completed), bar.before["close"][0])
+            repeats = placed and (bar.sent[: len(BAR_FIELDS)] == placed.sent[: len(BAR_FIELDS)]).all()
+            if placed and not (repeats or supersedes(Bar(*bar.sent), Bar(*placed.sent))):
+                raise InputError(f"{symbol} has a different bar for {moment_of(rows.step)} already.")
 
     def place(self, rows: Rows) -> None:
         for symbol, bar in self._judged(rows.step, self._sent(rows)).items():
             self.columns.setdefault(symbol, len(self.columns))
             placed = self._placed(symbol, rows.step)
-            if not placed or supersedes(bar.sent, placed.sent):
+            if not placed or supersedes(Bar(*bar.sent), Bar(*placed.sent)):
                 self.bars[symbol], self.states[symbol] = bar, bar.after
 
     def _placed(self, symbol: str, step: int) -> JudgedBar | None:
@@ -81,9 +73,9 @@ class BarState(MarketState):
         return bar if bar and bar.step == step else None
 
     def _sent(self, rows: Rows) -> dict[str, Array]:
-        flags = [np.isin(rows.symbols, rows.flags.get(flag, ())) for flag in ("suspended", "confirmed")]
-        numbers, contracts = np.hsplit(np.where(np.isnan(rows.values), 0, rows.values), [records.SUSPENDED])
-        return dict(zip(rows.symbols, np.column_stack([numbers, *flags, contracts]), strict=True))
+        values = np.where(np.isnan(rows.values), 0, rows.values)
+        columns = values[:, :-1], rows.flagged("suspended"), rows.flagged("confirmed"), values[:, -1]
+        return dict(zip(rows.symbols, np.column_stack(columns), strict=True))
 
     def _sent_earlier(self, step: int) -> dict[str, Array]:
         bars = (*self.refused.items(), *self.bars.items())
@@ -94,11 +86,10 @@ class BarState(MarketState):
         befores = []
         for symbol in sent:
             earlier = self._placed(symbol, step) or self.refused.get(symbol)
-            befores.append(
-                earlier.before if earlier and earlier.step == step else self.states.get(symbol, _NO_BARS)
-            )
-        after = np.array([before[0] for before in befores], records.BAR_STATE)
-        completed = np.zeros((len(records.BAR_INPUTS), count := len(sent)))
+            latest = self.states.get(symbol, _NO_BARS)
+            befores.append(earlier.before if earlier and earlier.step == step else latest)
+        after = np.array([before[0] for before in befores], BAR_STATE)
+        completed = np.zeros((len(Bar._fields), count := len(sent)))
         for n, values in enumerate(sent.values()):
             completed[: len(values), n] = values
         verdicts = judge_bars(
@@ -112,7 +103,7 @@ class BarState(MarketState):
     def close(self, step: int, starts: bool, reuse: bool = False) -> Step:
         """The verdicts are final only now, since a move that many symbols share is real."""
         values = np.full((len(BAR_FIELDS), 1, len(self.columns)), np.nan)
-        verdicts = np.zeros(len(self.columns), records.BAR_VERDICT)
+        verdicts = np.zeros(len(self.columns), BAR_VERDICT)
         sent = self._sent_earlier(step)
         for symbol, bar in self._judged(step, sent).items() if sent else ():
             if bar.after.tobytes() != (self.bars.get(symbol) or self.refused[symbol]).after.tobytes():
@@ -123,14 +114,16 @@ class BarState(MarketState):
         self.bars.clear()
         self.refused = {symbol: bar for symbol, bar in self.refused.items() if bar.step > step}
         self._note(verdicts, moment_of(step))
-        values[: records.VOLUME] *= verdicts["price_scale"]
+        values[: BAR_FIELDS.index("volume")] *= verdicts["price_scale"]
         fields = dict(zip(BAR_FIELDS, values, strict=True))
         fields["volume"] = (fields["volume"] * verdicts["volume_scale"]).astype(np.float32)
-        present = ~np.isnan(fields["close"])
-        return self._market(step, starts, present, verdicts["masked"][None], fields, verdicts["price_scale"])
+        self.day = max(self.day, step // DAY_MS)
+        moment = np.array([step], "datetime64[ms]"), np.array([self.day], "datetime64[D]"), np.array([starts])
+        cells, scale = (~np.isnan(fields["close"]), verdicts["masked"][None], fields), verdicts["price_scale"]
+        return Step("bars", self.clock, tuple(self.columns), *moment, *cells, price_scale=scale)
 
     def _note(self, verdicts: Array, moment: datetime) -> None:
-        is_split = verdicts["evidence"] == records.Evidence.GAP
+        is_split = verdicts["evidence"] == Evidence.GAP
         doubtful = verdicts["doubtful"] & (verdicts["split"] != 1)
         for column in np.flatnonzero(is_split | verdicts["masked"] | doubtful):
             symbol, date = list(self.columns)[column], str(moment.date() if self.clock.daily else moment)
@@ -152,10 +145,16 @@ class BarState(MarketState):
     def resume(self, history: Market) -> None:
         super().resume(history)
         steps, columns = np.nonzero(history.present)
-        bars = np.zeros((len(records.BAR_INPUTS), len(steps)))
-        states = np.zeros(len(self.columns), records.BAR_STATE)
+        bars = np.zeros((len(Bar._fields), len(steps)))
+        states = np.zeros(len(self.columns), BAR_STATE)
         for place, name in enumerate(BAR_FIELDS):
             bars[place] = np.nan_to_num(history.fields[name][steps, columns])
-        bars[records.CONFIRMED] = True  # The history has been cleaned.
+        Bar(*bars).confirmed[:] = True  # The history has been cleaned.
         judge_bars(states, columns, history.times[steps].astype(np.int64), bars, daily=self.clock.daily)
         self.states = {symbol: states[column : column + 1] for symbol, column in self.columns.items()}
+
+
+def _refusal(fault: int, symbol: str, bar: Bar, last: float) -> InputError:
+    names = ("close", "low", "high", "open")
+    lacking = next((name for name in names if not 0 < getattr(bar, name) < HIGHEST_PRICE), "low")
+    return refusal(fault if bar.close else Fault.BAD_PRICE, symbol, bar.low, bar.high, last, lacking)

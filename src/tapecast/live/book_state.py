@@ -8,7 +8,7 @@ from tapecast.features.books import LEVELS
 from tapecast.io.notes import masked_return
 from tapecast.jit import bare_kernel, kernel
 from tapecast.live.rows import BOOK_COLUMNS, Rows, moment_of
-from tapecast.live.state import MAX_SYMBOLS, NEVER, MarketState, Step, refusal
+from tapecast.live.state import NEVER, MarketState, Step, refusal
 from tapecast.market.cleaning.faults import HIGHEST_PRICE, SETTLED_ROWS
 from tapecast.market.cleaning.quotes import MASKED_JUMP, QUOTE_STATE, judge_quote, may_be_trade
 from tapecast.market.market import (
@@ -23,11 +23,9 @@ from tapecast.market.market import (
 )
 
 _REPEATS_KNOWN = 32  # A repeat is known among this many of a symbol's latest rows in the step.
-_STEPS_LOCATED = 16
 _LADDER, _WIDTH = 4 * LEVELS, len(BOOK_COLUMNS)
 _AMOUNT = BOOK_COLUMNS.index("amount")
 _mid_price = kernel(mid_price)
-_NONE_CONFIRMED = np.zeros(MAX_SYMBOLS, bool)
 
 # Of a symbol's rows: the step of the last and, in the open step, the time of the one shown, their number,
 # whether the return into the step is masked, and the latest ones' hashes.
@@ -35,8 +33,6 @@ _HEARD, _TIME, _COUNT, _MASKED, _HASHES = range(5)
 
 
 class BookState(MarketState):
-    kind = "book"
-
     stream_state: ClassVar = {
         "columns": "columns",
         "day": "day",
@@ -55,40 +51,24 @@ class BookState(MarketState):
         self.closed: tuple[Step, tuple[Array, ...]] | None = None  # the last step, and the arrays behind it
         self.told_of_depth = False
         self.latest = 0  # the hash of the latest row of any symbol
-        self.located: dict[tuple[str, ...], Array] = {}  # the columns of known symbols, as rows name them
+        self.located: dict[tuple[str, ...], Array] = {}  # the columns of the symbols that rows have named
 
     def check(self, rows: Rows) -> None:
         if (columns := self.located.get(rows.symbols)) is None:
-            super().check(rows)
-            columns = self._columns_of(rows.symbols)
-        confirmed = _confirmed(rows) if rows.flags else _NONE_CONFIRMED
-        place, fault = _first_refused(self.quotes, columns, rows.time, rows.values, confirmed)
+            self.check_room(rows)
+            columns = np.array([self.columns.get(symbol, -1) for symbol in rows.symbols])
+        place, fault = _first_refused(self.quotes, columns, rows.time, rows.values, rows.flagged("confirmed"))
         if fault:
             bid, bid_size, ask, _ = _quote(rows.values[place])
             side = "bid" if np.isnan(bid) != np.isnan(bid_size) else "ask"
             raise refusal(fault, rows.symbols[place], bid, ask, self.quotes[columns[place]]["mid"], side)
 
     def place(self, rows: Rows) -> None:
-        symbols, _, time, step, _, values, _, flags = rows
-        if (columns := self.located.get(symbols)) is None:
-            self._admit(symbols)
-            columns = self._columns_of(symbols)
-        confirmed, may_trade = (
-            _confirmed(rows) if flags else _NONE_CONFIRMED,
-            may_be_trade(time, 1, self.clock),
-        )
-        self.latest, masked = _place(
-            self.books,
-            self.arrivals,
-            self.quotes,
-            columns,
-            time,
-            step,
-            values,
-            confirmed,
-            may_trade,
-            self.latest,
-        )
+        if (columns := self.located.get(rows.symbols)) is None:
+            columns = self._admit(rows.symbols)
+        sent = columns, rows.time, rows.step, rows.values, rows.flagged("confirmed")
+        may_trade = may_be_trade(rows.time, 1, self.clock)
+        self.latest, masked = _place(self.books, self.arrivals, self.quotes, *sent, may_trade, self.latest)
         if masked:
             for place in np.flatnonzero(self.arrivals[columns, _MASKED]):
                 self.notes.append(masked_return(rows.symbols[place], str(moment_of(rows.step))))
@@ -97,28 +77,21 @@ class BookState(MarketState):
                 f"The model learned from {self.depth} levels, and {rows.symbols[0]} has {rows.depth}."
             )
             self.told_of_depth = True
-        if rows.day > self.day:
-            self.day = rows.day
+        self.day = max(self.day, rows.day)
 
-    def _columns_of(self, symbols: tuple[str, ...]) -> Array:
-        """-1 for a new symbol."""
-        columns = np.array([self.columns.get(symbol, -1) for symbol in symbols])
-        if columns.min() >= 0:
-            if len(self.located) > len(self.columns) + _STEPS_LOCATED:
-                self.located.clear()
-            self.located[symbols] = columns
-        return columns
-
-    def _admit(self, symbols: tuple[str, ...]) -> None:
-        for symbol in symbols:
-            self.columns.setdefault(symbol, len(self.columns))
+    def _admit(self, symbols: tuple[str, ...]) -> Array:
+        """Their columns, after making room for any that are new."""
+        if len(self.located) > len(self.columns):
+            self.located.clear()
+        self.located[symbols] = np.array([self.columns.setdefault(one, len(self.columns)) for one in symbols])
         if new := len(self.columns) - len(self.books):
-            self.books, self.arrivals = (
-                np.pad(one, ((0, new), (0, 0))) for one in (self.books, self.arrivals)
-            )
+            self.books = np.pad(self.books, ((0, new), (0, 0)))
+            self.arrivals = np.pad(self.arrivals, ((0, new), (0, 0)))
             self.quotes, self.closed = np.append(self.quotes[:-1], np.zeros(new + 1, QUOTE_STATE)), None
+        return self.located[symbols]
 
     def close(self, step: int, starts: bool, reuse: bool = False) -> Step:
+        """With `reuse`, the step that was given last is overwritten."""
         self.day = max(self.day, step // DAY_MS)
         market, arrays = self.closed = self.closed if reuse and self.closed else self._empty_step()
         _close(self.books, self.arrivals, step, self.day, starts, self.clock.break_ms, *arrays)
@@ -156,10 +129,6 @@ class BookState(MarketState):
                 quote = tuple(float(history.fields[name][step, column, 0]) for name in LEVEL_FIELDS)
                 time = 1000 * int(history.times[step].astype(np.int64))
                 judge_quote(self.quotes, column, time, quote, False, True, True)  # confirmed, and kept
-
-
-def _confirmed(rows: Rows) -> Array:
-    return np.isin(rows.symbols, rows.flags.get("confirmed", ()))
 
 
 @bare_kernel

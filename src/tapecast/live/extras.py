@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from tapecast.errors import InputError, option
-from tapecast.forecaster.model import FittedModel, ModelSpec
+from tapecast.forecaster.model import FittedModel
 from tapecast.io.numbers import EMPTY, FLAGS
 from tapecast.io.trades import SIGNS
 from tapecast.live.rows import Rows
@@ -38,39 +38,36 @@ class LiveExtras:
         "trades": "_trades",
     }
 
-    def __init__(self, fitted: FittedModel, options: ReadOptions) -> None:
-        formulas = fitted.spec.formulas or SavedFormulas()
-        self._trades, made = LiveTrades(fitted.spec.flows), {*formulas.texts, *fitted.spec.flows}
+    def __init__(
+        self, fitted: FittedModel, options: ReadOptions, expected: set[str], history: Market | None
+    ) -> None:
+        """The tables are read now, so that a fault in them shows before the first row."""
+        spec, formulas = fitted.spec, fitted.spec.formulas or SavedFormulas()
+        self._trades, made = LiveTrades(spec.flows), {*formulas.texts, *spec.flows}
         inputs = {one.name: one.categories for one in fitted.state.encodings if one.name not in made}
         self._labels = inputs | formulas.columns
         self._options, self._joins = options, Joins(options)
         self._own: dict[str, dict[str, float]] = {name: {} for name in (*self._labels, MEMBERSHIP)}
         self._pending: list[tuple[int, int, int, str, dict[str, float]]] = []  # a heap, by step and time
         self._arrivals = 0
-        self._symbols: dict[str, int] = {}  # those that the tables were read for
-        self._offsets: tuple[tuple[int, int], ...] = ()
-        self._cursors: dict[str, _Cursor] = {}
+        self._symbols = dict.fromkeys(
+            [*spec.symbols, *sorted(expected)], 0
+        )  # those that the tables were read for
         self._universe: Universe | None = None
         self._members: tuple[Any, Array] | None = None  # of the latest day and symbols
         self._session = (np.datetime64("NaT", "D"), 0)  # the trading day, and when the session opened
-
-    def begin(self, spec: ModelSpec, history: Market | None, expected: Sequence[str]) -> None:
-        """Read the tables now, so that a fault in them shows before the first row."""
-        self._symbols = dict.fromkeys([*spec.symbols, *expected], 0)
         if history is None:
-            nothing = np.empty(0)
-            history = Market(spec.kind, spec.clock, (), nothing, nothing, nothing, nothing, nothing, {})
-            self._open(replace(history, zones=Zones(((0, 0),))))  # in UTC, until rows show their zone
+            none, zones = np.empty(0), Zones(((0, 0),))  # in UTC, until rows show their zone
+            self._open(Market(spec.kind, spec.clock, (), none, none, none, none, none, {}), zones)
         else:
-            self._open(history)
+            self._open(history, history.zones)
             self._resume(history)
 
-    def _open(self, market: Market) -> None:
+    def _open(self, market: Market, zones: Zones) -> None:
         """Read the tables for this market's symbols and zones. A stream's new symbols need it again."""
         symbols = tuple(dict.fromkeys([*self._symbols, *market.symbols]))
-        self._symbols, self._offsets = {s: place for place, s in enumerate(symbols)}, market.zones.offsets
-        market = replace(market, symbols=symbols)
-        columns = self._joins.open(market, [*self._labels], only=True)
+        self._symbols, self._offsets = {s: place for place, s in enumerate(symbols)}, zones.offsets
+        columns = self._joins.open(replace(market, symbols=symbols, zones=zones), [*self._labels], only=True)
         self._cursors = {name: _Cursor(one, self._labels[name], symbols) for name, one in columns.items()}
         if self._options.universe is not None:
             self._universe = Universe(self._options, symbols)
@@ -79,9 +76,8 @@ class LiveExtras:
         self._trades.resume(history)
         last = last_true(history.present), np.arange(len(history.symbols))
         for name in self._labels.keys() - self._cursors.keys():
-            values = _recoded(
-                history.extras[name][last], history.categories.get(name, ()), self._labels[name]
-            )
+            labels = history.categories.get(name, ())
+            values = _recoded(history.extras[name][last], labels, self._labels[name])
             self._own[name] = dict(zip(history.symbols, values.tolist(), strict=True))
         if history.members is not None:
             self._own[MEMBERSHIP] = dict(zip(history.symbols, history.members[-1].tolist(), strict=True))
@@ -132,7 +128,7 @@ class LiveExtras:
         if not (self._labels or self._universe or self._pending or self._own[MEMBERSHIP]):
             return step
         if zones.offsets != self._offsets or not self._symbols.keys() >= set(step.symbols):
-            self._open(replace(step, zones=zones))
+            self._open(step, zones)
         now = int(step.times[0].astype(np.int64))
         while self._pending and self._pending[0][0] <= now:
             *_, symbol, values = heapq.heappop(self._pending)

@@ -5,6 +5,7 @@ snapshot is written beside the file and renamed, so a kill leaves either the old
 """
 
 import errno
+import io
 import json
 import math
 import os
@@ -79,9 +80,9 @@ class Journal:
             raise self._file.refusal("was saved by a later version of tapecast")
         if saved["model"] != self._identity["model"]:
             raise self._file.refusal(f"belongs to another model: {saved['about']}")
-        self._pipeline.restore(
-            from_format_1(saved["pipeline"]) if saved["format"] == 1 else saved["pipeline"]
-        )
+        if saved["format"] == 1:
+            saved["pipeline"] = from_format_1(saved["pipeline"])
+        self._pipeline.restore(saved["pipeline"])
         self._taken = [(step, checksum) for step, checksum in saved["taken"]]
         for entry in map(bytes, entries[1:]):
             if entry == _DELIVERED:
@@ -107,7 +108,7 @@ class Journal:
         checksum = zlib.crc32(entry)
         if self._awaited and self._is_old(message.rows, checksum):
             return []
-        self._file.append(entry, checksum)
+        self._file.append(entry)
         self._remember(message, checksum)
         try:
             return self._pipeline.take(message)
@@ -117,7 +118,7 @@ class Journal:
     def delivered(self, any_forecasts: bool) -> None:
         """All forecasts have gone out. Only now may a snapshot be taken, since it holds none."""
         if any_forecasts:
-            self._file.append(_DELIVERED, zlib.crc32(_DELIVERED))
+            self._file.append(_DELIVERED)
         if self._work_s > REPLAY_S and self._work_s > _REPLAY_OVER_SAVING * self._saving_s:
             self._save()
 
@@ -190,17 +191,16 @@ class StateFile:
     def __init__(self, path: Path) -> None:
         self.path, self._place = path, path.resolve()
         if path.exists() and not path.is_file():
-            raise InputError(
-                f"{path} is {'a folder' if path.is_dir() else 'no ordinary file'}. Give {option('--state')} "
-                "a file."
-            )
+            what = "a folder" if path.is_dir() else "no ordinary file"
+            raise InputError(f"{path} is {what}. Give {option('--state')} a file.")
         if holds_state(path):  # before a lock is left beside it
             with path.open("rb") as file:
                 if file.read(len(_SIGNATURE)) != _SIGNATURE:
                     raise InputError(f"{path} is not a stream's state. Choose another {option('--state')}.")
         busy = f"Another stream is using {path}. Close it, or choose another {option('--state')}."
         self._lock = acquired_lock(self._beside("lock"), busy)
-        self._descriptor, self._length = -1, 0
+        self._length = 0  # up to the end of the last whole entry
+        self._output: io.FileIO | None = None
 
     def read(self) -> list[memoryview]:
         """The snapshot and then the journal's entries; nothing if the file is new. It changes nothing."""
@@ -231,16 +231,16 @@ class StateFile:
 
     def go_on(self) -> None:
         """Append after the last whole entry."""
-        self._descriptor = os.open(self._place, os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0))
-        os.ftruncate(self._descriptor, self._length)
+        self._output = io.FileIO(self._place, "a")
+        self._output.truncate(self._length)
 
-    def append(self, entry: bytes, checksum: int) -> None:
+    def append(self, entry: bytes) -> None:
         """It goes straight to the operating system, which keeps it whatever becomes of this process."""
-        if self._descriptor < 0:
+        if not self._output or self._output.closed:
             raise InputError(f"This stream is closed. Make a new one to go on from {self.path}.")
-        framed = _framed(entry, checksum)
-        if os.write(self._descriptor, framed) < len(framed):
-            os.ftruncate(self._descriptor, self._length)
+        framed = _framed(entry)
+        if self._output.write(framed) < len(framed):
+            self._output.truncate(self._length)
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.path))
         self._length += len(framed)
 
@@ -249,26 +249,23 @@ class StateFile:
         with draft.open("wb") as file:
             if self._place.exists():
                 shutil.copymode(self._place, draft)
-            length = file.write(_SIGNATURE + _framed(snapshot, zlib.crc32(snapshot)))
+            length = file.write(_SIGNATURE + _framed(snapshot))
             file.flush()
             os.fsync(file.fileno())
-        self._stop_appending()  # Windows cannot replace an open file
+        if self._output:
+            self._output.close()  # Windows cannot replace an open file
         os.replace(draft, self._place)
         self._length = length
         self.go_on()
 
     def close(self) -> None:
-        self._stop_appending()
+        if self._output:
+            self._output.close()
         self._lock.release()
-
-    def _stop_appending(self) -> None:
-        if self._descriptor >= 0:
-            os.close(self._descriptor)
-        self._descriptor = -1
 
     def _beside(self, suffix: str) -> Path:
         return self._place.with_name(f".{self._place.name}.{suffix}")
 
 
-def _framed(entry: bytes, checksum: int) -> bytes:
-    return _HEAD.pack(len(entry), len(entry) ^ _ALL_BITS, checksum) + entry
+def _framed(entry: bytes) -> bytes:
+    return _HEAD.pack(len(entry), len(entry) ^ _ALL_BITS, zlib.crc32(entry)) + entry

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,24 +20,9 @@ from tapecast.live.snapshots import restored, snapshot
 from tapecast.live.state import Step
 from tapecast.market.market import Market
 from tapecast.market.time.timing import Timing
+from tapecast.read_options import ReadOptions
 
-
-class Forecast(TypedDict):
-    """A row of the forecasts table, without the outcome."""
-
-    model: str
-    symbol: str
-    timestamp: datetime
-    horizon: int
-    forecast: float
-    lower: float
-    upper: float
-    price: float
-    volatility: NotRequired[float]  # with any quantiles, such as `q0.01`
-    tradable: NotRequired[float]
-    p_down: NotRequired[float]
-    p_flat: NotRequired[float]
-    p_up: NotRequired[float]
+Forecast = dict[str, Any]  # a row of the forecasts table, without the outcome
 
 
 class Message(NamedTuple):
@@ -53,38 +39,33 @@ class LivePipeline:
     """The same messages always give the same forecasts. What the user should hear waits in two lists."""
 
     def __init__(
-        self,
-        fitted: FittedModel,
-        expected: Sequence[str],
-        timing: Timing,
-        extras: LiveExtras,
-        engine: str,
-        *,
-        unadjusted: bool,
+        self, fitted: FittedModel, options: ReadOptions, expect: set[str], history: Market | None, engine: str
     ) -> None:
-        self.fitted, self.extras = fitted, extras
-        self._expected, self._timing, self._unadjusted = frozenset(expected), timing, unadjusted
+        self.fitted, self._expected, self._unadjusted = fitted, frozenset(expect), options.unadjusted
+        self._timing = Timing(options.stamps, options.timezone)
+        self.extras = LiveExtras(fitted, options, expect, history)
         self.strays: list[str] = []  # of rows that were taken and then dropped
         self.notes: list[str] = []
         self.clock = self._new_clock()
         self.engine: str | None = None  # stays so for a model that is not a network
-        self._predictor = Predictor(fitted)
+        self._predictor, self._fixed = Predictor(fitted), set[int]()
         for symbol, estimator in fitted.estimators.items():
             self._predictor.sessions[symbol], self.engine = estimator.live_session(self.engine or engine)
-        self._fixed: set[int] = set()
-        for estimator in fitted.estimators.values():
             self._fixed |= {id(estimator), id(estimator.members), id(estimator.task)}
         self._before_jump: Any = None
         self._reached_ms = -math.inf
         self._given: set[tuple[str, datetime]] = set()  # forecast at a feed's end, though their step is open
+        if history is not None:
+            self._replay(history)
 
     def _new_clock(self) -> LiveClock:
         spec = self.fitted.spec
         clock = LiveClock(spec.kind, spec.clock, self._expected, self.strays.append, self._timing)
         clock.state.depth, clock.state.unadjusted = min(spec.depth, LEVELS), self._unadjusted
+        clock.state.notes = self.notes
         return clock
 
-    def warm_up(self, history: Market) -> None:
+    def _replay(self, history: Market) -> None:
         self._predictor.featurizer = self.fitted.input_maker(history)
         with self.fitted.spec.fixed_threads():
             for _, piece in history.steps(first_step_needed(history, -1), len(history)).pieces(20_000):
@@ -134,8 +115,6 @@ class LivePipeline:
         records: list[Forecast] = []
         while clock.completed:
             records += self._forecasts(self.extras.attach(clock.completed.popleft(), clock.times.zones))
-        while clock.state.notes:
-            self.notes.append(clock.state.notes.pop(0))
         if self._given and records:
             given, reached = self._given, records[-1]["timestamp"]
             self._given = {one for one in given if one[1] > reached}
@@ -161,7 +140,7 @@ class LivePipeline:
             self._before_jump = snapshot(self._predictor, self._fixed)
         self._reached_ms = time
 
-    def _forecasts(self, step: Step) -> list[Any]:
+    def _forecasts(self, step: Step) -> list[Forecast]:
         spec, prices = self.fitted.spec, step.price
         if spec.kind == "bars":  # books start afresh after a jump anyway
             self._follow_jumps(step)
@@ -170,22 +149,20 @@ class LivePipeline:
         found, name, moment, records = self._predictor.advance(step), spec.name, step.times.item(0), []
         columns = {column: values.ravel().tolist() for column, values in found.items()}
         forecasts, lowers, uppers = columns.pop("forecast"), columns.pop("lower"), columns.pop("upper")
-        horizons, at = spec.horizons, 0
-        for symbol, price in zip(step.symbols, prices.tolist()[0], strict=True):
-            for horizon in horizons:
-                if (forecast := forecasts[at]) == forecast:  # not NaN
-                    record = {
-                        "model": name,
-                        "symbol": symbol,
-                        "timestamp": moment,
-                        "horizon": horizon,
-                        "forecast": forecast,
-                        "lower": lowers[at],
-                        "upper": uppers[at],
-                        "price": price * (1 + forecast),
-                    }
-                    if columns:
-                        record.update((column, values[at]) for column, values in columns.items())
-                    records.append(record)
-                at += 1
+        cells = product(zip(step.symbols, prices.tolist()[0], strict=True), spec.horizons)
+        for at, ((symbol, price), horizon) in enumerate(cells):
+            if not math.isnan(forecast := forecasts[at]):
+                record = {
+                    "model": name,
+                    "symbol": symbol,
+                    "timestamp": moment,
+                    "horizon": horizon,
+                    "forecast": forecast,
+                    "lower": lowers[at],
+                    "upper": uppers[at],
+                    "price": price * (1 + forecast),
+                }
+                for column, values in columns.items():
+                    record[column] = values[at]
+                records.append(record)
         return records

@@ -1,22 +1,23 @@
-"""Rows of a canonical table, parsed into an array. Whether prices are sound is for the rules of cleaning."""
+"""Canonical rows or arrays, parsed. Whether their prices are sound is for the rules of cleaning."""
 
 import math
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Real
+from operator import attrgetter
 from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tapecast.errors import InputError
 from tapecast.features.books import LEVELS
 from tapecast.jit import bare_kernel, kernel
 from tapecast.market.cleaning.faults import HIGHEST_PRICE
-from tapecast.market.cleaning.records import BAR_INPUTS, SUSPENDED
 from tapecast.market.market import (
     BAR_FIELDS,
     BOOK_FIELDS,
@@ -29,21 +30,21 @@ from tapecast.market.market import (
 )
 from tapecast.market.time.clock import on_the_minute, step_times
 
-MAX_SYMBOL_LENGTH = 64
+_LONGEST_SYMBOL = 64
 EPOCH = datetime(1970, 1, 1)
 
 # Models read no deeper than LEVELS.
 BOOK_COLUMNS = (
     *(f"{field}_{level + 1}" for field in LEVEL_FIELDS for level in range(LEVELS)),
-    *(field for field in BOOK_FIELDS if field not in LEVEL_FIELDS),
+    *BOOK_FIELDS[len(LEVEL_FIELDS) :],
 )
-COLUMNS = {"book": BOOK_COLUMNS, "bars": (*BAR_INPUTS[:SUSPENDED], "contract")}
+_STATEMENTS = ("prev_close", "adj_close", "adj_factor", "contract")  # of splits and dividends
+COLUMNS = {"book": BOOK_COLUMNS, "bars": (*BAR_FIELDS, *_STATEMENTS)}
 
 _DEEPER = tuple(f"{field}_{level + 1}" for level in range(LEVELS, 2 * LEVELS) for field in LEVEL_FIELDS)
 _BOOK_PRICES = {name for name in (*BOOK_COLUMNS, *_DEEPER) if "size" not in name and name != "amount"}
-_STATEMENTS = set(COLUMNS["bars"]) - set(BAR_FIELDS)  # of splits and dividends
-FLAGS = {"book": ("carried", "halted", "confirmed"), "bars": ("suspended", "confirmed")}
-OTHER_COLUMNS = {kind: (*flags, "trading_day") for kind, flags in FLAGS.items()}
+_FLAGS = {"book": ("carried", "halted", "confirmed"), "bars": ("suspended", "confirmed")}
+_NOT_NUMBERS = {kind: (*flags, "trading_day") for kind, flags in _FLAGS.items()}
 _PLAIN = frozenset({float, int, type(None)})
 _LARGEST = 1e30  # Sizes are summed in single precision.
 _UTC_EPOCH = EPOCH.replace(tzinfo=UTC)
@@ -67,12 +68,16 @@ class Rows(NamedTuple):
     depth: int  # how many of the levels that models read they name
     flags: Mapping[str, Sequence[str]]  # the symbols that are `halted`, `confirmed` and so on, if any
 
+    def flagged(self, flag: str) -> Array:
+        named = self.flags.get(flag)
+        return np.isin(self.symbols, named) if named else np.zeros(len(self.symbols), bool)
 
-def parse_row(row: Any, kind: Kind, clock: Clock, *, needs_sizes: bool = True) -> Rows:
+
+def parse_row(row: Any, kind: Kind, clock: Clock) -> Rows:
     if not isinstance(row, (dict, Mapping)):
         raise InputError(f"A row is an object of column names and values, not {reprlib.repr(row)}.")
     given = row.get("timestamp")
-    stamp = (_known_stamp if type(given) in (str, int) else parse_stamp)(given, kind, clock)
+    stamp = (_known_stamp if type(given) in (str, int) else _stamp)(given, kind, clock)
     symbols = (parse_symbol(row.get("symbol")),)
     names, depth = COLUMNS[kind], LEVELS * (kind == "book")
     while depth and names[depth - 1] not in row and names[2 * LEVELS + depth - 1] not in row:
@@ -80,26 +85,84 @@ def parse_row(row: Any, kind: Kind, clock: Clock, *, needs_sizes: bool = True) -
     if depth and _DEEPER[0] in row:
         names += _DEEPER
     values = _plain_numbers(tuple(map(row.get, names)))
-    if values is None or not in_range(values):
+    if values is None or not _in_range(values):
         values = np.array([[parse_number(name, row.get(name)) for name in names]])
-    if not needs_sizes:
-        mark_unknown_sizes(values)
-    if row.keys().isdisjoint(OTHER_COLUMNS[kind]):
+    if row.keys().isdisjoint(_NOT_NUMBERS[kind]):
         return Rows(symbols, *stamp, values, depth, {})
-    flags = {flag: symbols for flag in FLAGS[kind] if flag in row and _is_true(row[flag])}
+    flags = {flag: symbols for flag in _FLAGS[kind] if flag in row and _is_true(row[flag])}
     named = row.get("trading_day") if kind == "book" else None
     day = stamp[3] if named is None else microseconds(parse_moment(named, "trading_day")) // 1000 // DAY_MS
     return Rows(symbols, *stamp[:3], max(stamp[3], day), values, depth, flags)
 
 
-def parse_stamp(given: Any, kind: Kind, clock: Clock) -> tuple[datetime, int, int, int]:
+def parse_step(
+    timestamp: Any, given_symbols: Sequence[str], fields: Mapping[str, ArrayLike], kind: Kind, clock: Clock
+) -> Rows:
+    """Arrays of plain numbers, with a row per symbol, are copied whole. Any others are parsed row by row."""
+    stamp, symbols = _stamp(timestamp, kind, clock), tuple(map(parse_symbol, given_symbols))
+    if not symbols or len(set(symbols)) < len(symbols):
+        raise InputError("A step takes at least one symbol, and each only once.")
+    arrays = [given if type(given) is np.ndarray else np.asarray(given, object) for given in fields.values()]
+    if layout := _layout(kind, len(symbols), tuple(fields), *map(attrgetter("shape", "dtype"), arrays)):
+        places, depth = layout
+        values = np.full((len(symbols), len(COLUMNS[kind])), np.nan)
+        for at, place in places:
+            values[place] = arrays[at][:, :LEVELS] if arrays[at].ndim == 2 else arrays[at]
+        if _in_range(values):
+            return Rows(symbols, *stamp, values, depth, {})
+
+    each = by_row(lambda row: parse_row(row | {"timestamp": timestamp}, kind, clock), symbols, fields)
+    used = (flag for flag in _FLAGS[kind] if any(flag in one.flags for one in each))
+    flags = {flag: [one.symbols[0] for one in each if flag in one.flags] for flag in used}
+    values = np.vstack([one.values for one in each])
+    return max(each, key=lambda one: one.day)._replace(symbols=symbols, values=values, flags=flags)
+
+
+@lru_cache(16)
+def _layout(kind: Kind, count: int, names: tuple[str, ...], *forms: Any) -> tuple[list[Any], int] | None:
+    """Where each array that is read goes, and the depth. None unless all of those hold plain numbers."""
+    places, depth, is_plain = [], 0, set(names).isdisjoint(_NOT_NUMBERS[kind])
+    for at, (name, (shape, dtype)) in enumerate(zip(names, forms, strict=True)):
+        has_levels = name in LEVEL_FIELDS
+        if len(shape) != 1 + has_levels or shape[0] != count:
+            wanted = f"({count}, levels)" if has_levels else f"({count},)"
+            raise InputError(f"{name} must have shape {wanted}, a row per symbol, not {shape}.")
+        if (column := f"{name}_1" if has_levels else name) in COLUMNS[kind]:
+            first, levels = COLUMNS[kind].index(column), min(shape[1], LEVELS) if has_levels else 0
+            places.append((at, np.s_[:, first : first + levels] if has_levels else np.s_[:, first]))
+            depth = max(depth, levels)
+            is_plain &= dtype.kind in "fiu" and not name[-1].isdigit()  # as bid_price_1 is
+    return (places, depth) if is_plain else None
+
+
+def by_row(
+    parse: Callable[[dict[str, Any]], Any], symbols: Sequence[str], fields: Mapping[str, ArrayLike]
+) -> list[Any]:
+    """Parse each row of a step's arrays. An error names its symbol."""
+    columns: dict[str, Any] = {}
+    for name, given in fields.items():
+        array = np.asarray(given, object)
+        if name in LEVEL_FIELDS:
+            columns |= {f"{name}_{level}": column for level, column in enumerate(array.T, 1)}
+        else:
+            columns[name] = array
+    parsed = []
+    for symbol, *values in zip(symbols, *columns.values(), strict=True):
+        try:
+            parsed.append(parse(dict(zip(columns, values, strict=True), symbol=symbol)))
+        except InputError as error:
+            raise InputError(f"{symbol}: {error}") from None
+    return parsed
+
+
+def _stamp(given: Any, kind: Kind, clock: Clock) -> tuple[datetime, int, int, int]:
     """As `Rows` has it."""
     time = microseconds(written := parse_moment(given))
     step = step_of(time, kind, clock)
     return written, time, step, step // DAY_MS
 
 
-_known_stamp = lru_cache(4)(parse_stamp)  # a step's rows often share one
+_known_stamp = lru_cache(4)(_stamp)  # a step's rows often share one
 
 
 def step_of(time: int, kind: Kind, clock: Clock) -> int:
@@ -111,12 +174,11 @@ def step_of(time: int, kind: Kind, clock: Clock) -> int:
 
 
 def parse_symbol(value: Any) -> str:
-    is_name = isinstance(value, (str, int, np.integer)) and not isinstance(value, bool)
-    symbol = str(value).strip() if is_name else ""
-    if not 0 < len(symbol) <= MAX_SYMBOL_LENGTH:
-        raise InputError(
-            f"symbol must be text of 1 to {MAX_SYMBOL_LENGTH} characters, but is {_shown(value)}."
-        )
+    symbol = value.strip() if isinstance(value, str) else ""
+    if not symbol and isinstance(value, (int, np.integer)) and not isinstance(value, bool):
+        symbol = str(value)
+    if not 0 < len(symbol) <= _LONGEST_SYMBOL:
+        raise InputError(f"symbol must be text of 1 to {_LONGEST_SYMBOL} characters, but is {_shown(value)}.")
     return symbol
 
 
@@ -163,7 +225,7 @@ def _plain_numbers(cells: tuple[Any, ...]) -> Array | None:
 
 
 @bare_kernel
-def in_range(values: Array) -> bool:
+def _in_range(values: Array) -> bool:
     for value in values.flat:  # noqa: SIM110, since Numba has no generator expressions
         if abs(value) >= _LARGEST:
             return False

@@ -8,13 +8,12 @@ from tapecast.errors import InputError
 from tapecast.features.books import LEVELS
 from tapecast.live.rows import Rows
 from tapecast.market.cleaning.faults import Fault
-from tapecast.market.market import DAY_MS, Array, Clock, Kind, Market
+from tapecast.market.market import Array, Clock, Market
 
 MAX_SYMBOLS = 10_000
 
 NEVER = -(2**62)
 
-_UNLESS_CONFIRMED = 'It counts once later rows confirm it, or if it is sent with "confirmed": true.'
 _REFUSALS = {
     Fault.SUSPENDED: "Trading is suspended: the row says so, or repeats its last close without volume.",
     Fault.BAD_PRICE: "This model takes bars, with prices above 0, and {lacking} is missing or not one.",
@@ -24,7 +23,7 @@ _REFUSALS = {
     Fault.CROSSED: "The book is crossed or locked: bid_price_1 is {low:g} and ask_price_1 {high:g}.",
     Fault.HALF_QUOTE: "Half of the best {lacking} is missing. Give {lacking}_price_1 and {lacking}_size_1.",
     Fault.IMPLAUSIBLE: "The price is implausible: the row spans {low:g} to {high:g}{after}. "
-    + _UNLESS_CONFIRMED,
+    'It counts once later rows confirm it, or if it is sent with "confirmed": true.',
 }
 
 
@@ -36,30 +35,23 @@ class Step(Market):
 
 
 class MarketState:
-    """Symbols keep the order in which they first came."""
+    """Rows go through `check` and `place`, and `close` gives their step. Symbols keep the order they came in.
 
-    kind: Kind
+    `check` refuses rows that cannot all be placed. A refused price still counts towards confirming a jump.
+    """
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self.columns: dict[str, int] = {}
         self.day = NEVER
-        self.notes: list[str] = []  # for the user, until the stream takes them
+        self.notes: list[str] = []  # for the user
         self.unadjusted = False  # as the option of reading
         self.depth = LEVELS  # of the books that the model learned from
 
-    def check(self, rows: Rows) -> None:
-        """Refuse rows that cannot all be placed. A refused price still counts towards confirming a jump."""
+    def check_room(self, rows: Rows) -> None:
         room = MAX_SYMBOLS - len(self.columns)
         if len(rows.symbols) > room and (over := [s for s in rows.symbols if s not in self.columns][room:]):
             raise InputError(f"A stream holds at most {MAX_SYMBOLS:,} symbols, and {over[0]} is one more.")
-
-    def place(self, rows: Rows) -> None:
-        raise NotImplementedError
-
-    def close(self, step: int, starts: bool, reuse: bool = False) -> Step:
-        """The open step as a market. With `reuse`, it may be the last one that was given, overwritten."""
-        raise NotImplementedError
 
     def resume(self, history: Market) -> None:
         """Stand as after the history's last step."""
@@ -72,14 +64,6 @@ class MarketState:
     def rewind(self) -> None:
         """The rows since the last `mark` had a wrong date, and the next come before them."""
         self.day = NEVER
-
-    def _market(
-        self, step: int, starts: bool, present: Array, suspect: Array, fields: dict[str, Array], scale: Array
-    ) -> Step:
-        self.day = max(self.day, step // DAY_MS)
-        moment = np.array([step], "datetime64[ms]"), np.array([self.day], "datetime64[D]"), np.array([starts])
-        symbols = tuple(self.columns)
-        return Step(self.kind, self.clock, symbols, *moment, present, suspect, fields, price_scale=scale)
 
 
 def refusal(fault: int, symbol: str, low: float, high: float, last: float, lacking: str) -> InputError:

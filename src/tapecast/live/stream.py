@@ -10,13 +10,18 @@ from numpy.typing import ArrayLike
 from tapecast.errors import InputError, option
 from tapecast.forecaster.model import FittedModel
 from tapecast.io.trades import PLAIN_SPREAD
-from tapecast.live.arrays import by_row, parse_step
-from tapecast.live.extras import LiveExtras
 from tapecast.live.journal import Journal, holds_state
 from tapecast.live.pipeline import Forecast, LivePipeline, Message
-from tapecast.live.rows import parse_moment, parse_number, parse_row, parse_symbol
+from tapecast.live.rows import (
+    by_row,
+    mark_unknown_sizes,
+    parse_moment,
+    parse_number,
+    parse_row,
+    parse_step,
+    parse_symbol,
+)
 from tapecast.market.market import Market
-from tapecast.market.time.timing import Timing
 from tapecast.names import name_list
 from tapecast.read_options import LIVE, ReadOptions
 
@@ -57,25 +62,18 @@ class Stream:
             fitted.spec.check_data(history)
             if not len(history):
                 raise InputError("The history is empty. Leave it out.")
-        expected = [
-            parse_symbol(symbol) for symbol in (name_list(expect) if isinstance(expect, str) else expect)
-        ]
-        self.fitted, spec = fitted, fitted.spec
+        expected = set(map(parse_symbol, name_list(expect) if isinstance(expect, str) else expect))
+        self.fitted = fitted
         self.on_stray: Callable[[str], None] = warnings.warn
         self.on_note: Callable[[str], None] = warnings.warn
         self.on_forecasts: Callable[[list[Forecast]], None] | None = None
-        options = ReadOptions.of(**reading, join_rules=spec.join_rules)
+        options = ReadOptions.of(**reading, join_rules=fitted.spec.join_rules)
         if unfit := sorted(reading.keys() - ROW_OPTIONS):
             raise InputError(f"{unfit[0]!r} does not apply to live rows. Give it to read, for the history.")
-        timing = Timing(options.stamps, options.timezone)
-        extras = LiveExtras(fitted, options)
         history = None if holds_state(state) else history
-        extras.begin(spec, history, expected)
-        self._pipeline = LivePipeline(fitted, expected, timing, extras, engine, unadjusted=options.unadjusted)
+        self._pipeline = LivePipeline(fitted, options, expected, history, engine)
         self.engine, self._journal = self._pipeline.engine, None
         self._undelivered: list[Forecast] = []
-        if history is not None:
-            self._pipeline.warm_up(history)
         if state is not None:
             self._journal = Journal(Path(state), self._pipeline)
             self._undelivered = self._journal.open()
@@ -103,14 +101,13 @@ class Stream:
         A bad or late row raises `InputError` and changes nothing.
         """
         spec, extras = self.fitted.spec, self._pipeline.extras
-        rows = parse_row(row, spec.kind, spec.clock, needs_sizes=spec.sized)
+        rows = parse_row(row, spec.kind, spec.clock)
         if spec.kind == "book" and not rows.depth:
             if "price" in row and rows.symbols[0] in spec.indices and "size" not in row:
                 price = parse_number("price", row["price"])
                 quote = {"bid_price_1": price, "ask_price_1": price * (1 + PLAIN_SPREAD)}
-                return self.push(
-                    {**dict.fromkeys(spec.features), **row, **quote, "bid_size_1": 1, "ask_size_1": 1}
-                )
+                sizes = {"bid_size_1": 1, "ask_size_1": 1}
+                return self.push({**dict.fromkeys(spec.features), **row, **quote, **sizes})
             if trade := extras.parse_trade(row):
                 return self._take(Message(rows._replace(flags={"trade": rows.symbols}), [trade]))
         return self._take(Message(rows, [extras.parse(row)] if extras.reads(row) else ()))
@@ -121,10 +118,9 @@ class Stream:
         A book's `bid_price`, `bid_size`, `ask_price` and `ask_size` have a column per level. If any row is
         bad, none is taken.
         """
-        spec = self.fitted.spec
-        rows = parse_step(timestamp, symbols, fields, spec.kind, spec.clock, needs_sizes=spec.sized)
-        extras = self._pipeline.extras
-        own = list(by_row(extras.parse, rows.symbols, fields)) if extras.reads(fields) else ()
+        spec, extras = self.fitted.spec, self._pipeline.extras
+        rows = parse_step(timestamp, symbols, fields, spec.kind, spec.clock)
+        own = by_row(extras.parse, rows.symbols, fields) if extras.reads(fields) else ()
         return self._take(Message(rows, own, True))
 
     def complete(self, until: Any = None) -> list[Forecast]:
@@ -147,6 +143,8 @@ class Stream:
 
     def _take(self, message: Message) -> list[Forecast]:
         pipeline = self._pipeline
+        if message.rows and not self.fitted.spec.sized:
+            mark_unknown_sizes(message.rows.values)
         try:
             self._undelivered += (
                 self._journal.take(message) if self._journal else pipeline.take(pipeline.timed(message))

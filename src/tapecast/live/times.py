@@ -21,7 +21,6 @@ class LiveTimes:
         "zones": "zones",
         "timezone": "_timezone",
         "stamps": "_stamps",
-        "is_told": "_has_timing",
         "last_ms": "_last_ms",
         "latest": "_latest",
     }
@@ -36,7 +35,6 @@ class LiveTimes:
 
     def set_timing(self, timing: Timing) -> None:
         self._timezone, self._stamps = timing.timezone, timing.stamps
-        self._has_timing = bool(timing.timezone or timing.stamps)
 
     def resume(self, history: Market) -> None:
         self.zones = history.zones
@@ -45,7 +43,7 @@ class LiveTimes:
 
     def moved(self, rows: Rows) -> Rows:
         self._next = None
-        if not (rows.written.tzinfo or self._has_timing):
+        if not (rows.written.tzinfo or self._timezone or self._stamps):
             return rows
         time, *others = {self.time_of(rows.written, symbol) for symbol in rows.symbols}
         if others:

@@ -13,7 +13,7 @@ from tapecast.market.cleaning.distortions import (
     volume_unit_changes,
 )
 from tapecast.market.cleaning.faults import REASONS, Fault
-from tapecast.market.cleaning.records import BAR_INPUTS, BAR_STATE, CLOSE, CONFIRMED, HIGH, LOW, Evidence
+from tapecast.market.cleaning.records import BAR_STATE, Bar, Evidence
 from tapecast.market.market import BAR_FIELDS, RARE_FIELDS, Array, Clock
 
 PRICES = BAR_FIELDS[:4]
@@ -49,12 +49,12 @@ def clean_bars(
     times, symbol_ids = bars["timestamp"].dt.epoch("ms").to_numpy(), bars["symbol"].to_numpy()
     verdicts = judge_bars(states, symbol_ids, times, values, daily=clock.daily, unadjusted=unadjusted)
     if "suspect" in bars:  # a converted table states the verdicts on its rows
-        stated, ratios = values[CONFIRMED] > 0, bars["doubtful_split"].to_numpy()
+        stated, ratios = Bar(*values).confirmed > 0, bars["doubtful_split"].to_numpy()
         verdicts["masked"][stated] = bars["suspect"].fill_null(False).to_numpy()[stated]
         verdicts["doubtful"][stated], verdicts["split"][stated] = ratios[stated] > 0, ratios[stated]
     _record(bars, verdicts, symbols, clock, notes)
     kept = verdicts["fault"] == Fault.NONE
-    if not (values[HIGH] > values[LOW])[kept].any():
+    if not (Bar(*values).high > Bar(*values).low)[kept].any():
         notes.tell("The data has closes alone, so each bar's open, high and low are its close.")
 
     # The latest bar stays as quoted.
@@ -84,8 +84,8 @@ def clean_bars(
 
 
 def _values(bars: pl.DataFrame) -> Array:
-    values = np.zeros((len(BAR_INPUTS), len(bars)))
-    for place, name in enumerate(BAR_INPUTS):
+    values = np.zeros((len(Bar._fields), len(bars)))
+    for place, name in enumerate(Bar._fields):
         if name in bars and bars[name].count():
             column = bars[name].cast(pl.Float64).to_numpy()
             np.copyto(values[place], column, where=np.isfinite(column))
@@ -139,7 +139,8 @@ def _one_per_time(bars: pl.DataFrame, symbols: list[str], clock: Clock, notes: N
     places, winners = places[places != winners], winners[places != winners]
     losing, winning = _values(bars[places]), _values(bars[winners])
     same = (losing == winning)[: len(BAR_FIELDS)].all(0)
-    clashes = np.flatnonzero((losing[CLOSE] != winning[CLOSE]) & ~supersedes(winning, losing))
+    loser, winner = Bar(*losing), Bar(*winning)
+    clashes = np.flatnonzero((loser.close != winner.close) & ~supersedes(winner, loser))
     if len(clashes) > _MOST_CONFLICTS * len(bars):
         first, second = sorted((int(places[clashes[0]]), int(winners[clashes[0]])))
         mend = f"pass {option('--column', 'symbol=THEIRS')}"

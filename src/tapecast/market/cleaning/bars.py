@@ -10,24 +10,12 @@ from numpy.typing import ArrayLike
 from tapecast.jit import kernel
 from tapecast.market.cleaning import splits
 from tapecast.market.cleaning.faults import FEWEST_ROWS, HIGHEST_PRICE, LARGEST_MOVE, SETTLED_ROWS, Fault
-from tapecast.market.cleaning.records import (
-    BAR_INPUTS,
-    BAR_VERDICT,
-    CLOSE,
-    CONFIRMED,
-    GROWTH,
-    HIGH,
-    LOW,
-    OPEN,
-    SUSPENDED,
-    VOLUME,
-    Bar,
-    Evidence,
-)
+from tapecast.market.cleaning.records import BAR_VERDICT, Bar, Evidence
 from tapecast.market.market import DAY_MS, Array
 
 OUTSIDE_RANGE = 0.05  # how far an open or a close may stray beyond the high and the low
-_INPUT_COUNT = len(BAR_INPUTS)
+_OPEN, _HIGH, _LOW, _CLOSE = range(4)
+_FIELD_COUNT = len(Bar._fields)
 
 # The plausible moves from one bar to the next. Heavy volume doubles them.
 _MOVE, _MOVE_WITHIN_AN_HOUR, _LARGEST_MOVE = math.log(3), math.log(1.5), math.log(LARGEST_MOVE)
@@ -48,7 +36,7 @@ _RATE = 0.08  # of the running means: a half-life of 8 days
 def judge_bars(
     states: Array, symbols: ArrayLike, times: ArrayLike, bars: Array, *, daily: bool, unadjusted: bool = False
 ) -> Array:
-    """The verdict on each column of `bars`. Those of one time are judged together.
+    """The verdict on each column of `bars`, which holds a `Bar`. Those of one time are judged together.
 
     A symbol is a position in `states`, which are updated. Unknown opens, highs and lows are filled in.
     """
@@ -58,12 +46,12 @@ def judge_bars(
     return verdicts
 
 
-def supersedes(bar: Array, other: Array) -> Array:
+def supersedes(bar: Bar, other: Bar) -> Array:
     """Whether a bar is the full one of two for one time, and the other an earlier version or an odd lot."""
-    covers = (bar[HIGH] >= other[HIGH]) & (bar[LOW] <= other[LOW])
-    revises = (bar[OPEN] == other[OPEN]) & covers & (bar[VOLUME] > other[VOLUME])
-    near = (other[HIGH] <= bar[HIGH] * (1 + OUTSIDE_RANGE)) & (other[LOW] >= bar[LOW] * (1 - OUTSIDE_RANGE))
-    return np.asarray(revises | (near & (other[LOW] > 0) & (bar[VOLUME] > 50 * other[VOLUME])))
+    covers = (bar.high >= other.high) & (bar.low <= other.low)
+    revises = (bar.open == other.open) & covers & (bar.volume > other.volume)
+    near = (other.high <= bar.high * (1 + OUTSIDE_RANGE)) & (other.low >= bar.low * (1 - OUTSIDE_RANGE))
+    return np.asarray(revises | (near & (other.low > 0) & (bar.volume > 50 * other.volume)))
 
 
 @kernel
@@ -97,8 +85,8 @@ def _crowd_move(states: Array, symbols: Array, rows: Array, bars: Array) -> floa
     """The notable fall or rise that many of one time's bars reach; 0 if there is none."""
     changes, count, notable = np.empty(len(rows)), 0, 0
     for row in rows:
-        if bars[CLOSE, row] > 0 and states[symbols[row]].rows:
-            changes[count] = bars[CLOSE, row] / states[symbols[row]].close
+        if bars[_CLOSE, row] > 0 and states[symbols[row]].rows:
+            changes[count] = bars[_CLOSE, row] / states[symbols[row]].close
             notable += abs(changes[count] - 1) > _NOTABLE_MOVE
             count += 1
     crowd = max(_SMALLEST_CROWD, math.ceil(_CROWD_SHARE * count))
@@ -110,24 +98,24 @@ def _crowd_move(states: Array, symbols: Array, rows: Array, bars: Array) -> floa
 
 
 @kernel
-def _filled_in(bar: Array) -> Bar:
+def _filled_in(values: Array) -> Bar:
     # The close stands in for an unknown open: unlike the last close, it can still be traded.
-    bar[OPEN] = bar[OPEN] or bar[CLOSE]
-    if not (bar[HIGH] or bar[LOW]):
-        bar[HIGH], bar[LOW] = max(bar[OPEN], bar[CLOSE]), min(bar[OPEN], bar[CLOSE])
-    return to_fixed_tuple(bar, _INPUT_COUNT)  # type: ignore[call-arg]
+    values[_OPEN] = values[_OPEN] or values[_CLOSE]
+    if not (values[_HIGH] or values[_LOW]):
+        values[_HIGH], values[_LOW] = max(values[_OPEN], values[_CLOSE]), min(values[_OPEN], values[_CLOSE])
+    return Bar(*to_fixed_tuple(values, _FIELD_COUNT))  # type: ignore[call-arg]
 
 
 @kernel
 def _own_fault(bar: Bar, state: Any, daily: bool) -> int:
-    highest, lowest = max(bar[OPEN], bar[CLOSE]), min(bar[OPEN], bar[CLOSE])
+    highest, lowest = max(bar.open, bar.close), min(bar.open, bar.close)
     # Vendors fill a day without trading with a flag, with zeros, or with the last close and no volume.
-    stale = bar[CLOSE] == state.close and bar[HIGH] == bar[LOW] and state.has_traded and not bar[VOLUME]
-    if bar[SUSPENDED] or not bar[CLOSE] or (daily and stale and not (bar[CONFIRMED] or bar[GROWTH])):
+    stale = bar.close == state.close and bar.high == bar.low and state.has_traded and not bar.volume
+    if bar.suspended or not bar.close or (daily and stale and not (bar.confirmed or bar.growth)):
         return Fault.SUSPENDED.value
-    if min(lowest, bar[HIGH], bar[LOW]) < 1 / HIGHEST_PRICE or max(highest, bar[HIGH]) >= HIGHEST_PRICE:
+    if min(lowest, bar.high, bar.low) < 1 / HIGHEST_PRICE or max(highest, bar.high) >= HIGHEST_PRICE:
         return Fault.BAD_PRICE.value
-    above, below = max(highest, bar[LOW]) / bar[HIGH], min(lowest, bar[HIGH]) / bar[LOW]
+    above, below = max(highest, bar.low) / bar.high, min(lowest, bar.high) / bar.low
     return Fault.OUTSIDE_RANGE.value if max(above - 1, 1 - below) > OUTSIDE_RANGE else Fault.NONE.value
 
 
@@ -137,15 +125,15 @@ def _judge_move(
 ) -> int:
     """Compare a sound bar with those before it, and fill in the verdict if it is kept."""
     overnight = daily or time // DAY_MS != state.time // DAY_MS
-    stated, evidence, before, hole = 0.0, 0, bar[OPEN], 0
+    stated, evidence, before, hole = 0.0, 0, bar.open, 0
     if state.rows:
         stated, evidence = splits.stated_split(bar, state, overnight)
         before, hole = state.close * math.exp(-stated), time - state.time
     volume, after_pause = splits.relative_volume(bar, state), overnight or hole > _HOUR_MS
-    change, real = math.log(bar[CLOSE] / before), _is_real(bar, before, volume, crowd)
+    change, real = math.log(bar.close / before), _is_real(bar, before, volume, crowd)
 
     ratio, return_stated = 0.0, evidence == Evidence.STATED_RETURN.value  # the ratio that the gap suggests
-    if state.rows and overnight and hole < _HOLE_MS and not (bar[CONFIRMED] or return_stated):
+    if state.rows and overnight and hole < _HOLE_MS and not (bar.confirmed or return_stated):
         ratio = splits.apparent_split(bar, before, state)
     # On the day of a crash, a gap far beyond the crowd's may still be a split. Funds also split together.
     crashed = real and (-ratio / crowd < 2 or _is_real(bar, before, volume, 0.0))
@@ -157,7 +145,7 @@ def _judge_move(
     plausible = _plausible_move(state, after_pause, volume > _HEAVY_VOLUME)
     lacks_volume = hole < _LONGEST_HOLIDAY_MS and _lacks_volume(bar, before, state, after_pause)
     fits = real or (_move(bar, before, state) <= plausible and not lacks_volume)
-    steady, masked = math.log(bar[HIGH] / bar[LOW]) <= plausible, False
+    steady, masked = math.log(bar.high / bar.low) <= plausible, False
     if return_stated:
         confirmed = not fits
     # A large ratio may be a slipped decimal point, unless the volume has changed by it too.
@@ -166,18 +154,18 @@ def _judge_move(
     elif hole > _HOLE_MS and steady:
         masked = True
     else:
-        if not bar[CONFIRMED]:
+        if not bar.confirmed:
             if _outliers_before(bar, time, state, ratio, is_split) < _to_confirm(change) or not steady:
                 return Fault.IMPLAUSIBLE.value
             ratio, is_split = state.outlier_split, state.outlier_is_split
         confirmed, unexplained = not is_split, not volume > _HEAVY_VOLUME
         masked = confirmed and ((unexplained and abs(change) > _LARGEST_MOVE) or 0 < state.rows < FEWEST_ROWS)
-        if unexplained and overnight and not (ratio or bar[CONFIRMED]):  # it may be a split at any ratio
+        if unexplained and overnight and not (ratio or bar.confirmed):  # it may be a split at any ratio
             ratio = -change * (abs(change) > _NOTABLE_MOVE)
 
     if masked:  # its other reading is no move at all
         ratio = -change if state.rows >= FEWEST_ROWS and abs(ratio) < _OTHER_PRICE_UNIT else 0.0
-    unconfirmed = not (real or confirmed or return_stated or bar[CONFIRMED])
+    unconfirmed = not (real or confirmed or return_stated or bar.confirmed)
     unconfirmed = unconfirmed and _is_unconfirmed(change, volume, state)
     verdict.doubtful, verdict.split = not is_split and (ratio != 0 or unconfirmed), math.exp(ratio)
     verdict.confirmed, verdict.masked = confirmed, masked
@@ -187,10 +175,10 @@ def _judge_move(
     # Beside a stated return the volume is raw. It follows the price, so their product stays the turnover.
     _rescale(state, stated + split, stated if return_stated else split if in_shares else 0.0, verdict)
     before *= math.exp(-split)
-    verdict.change = bar[CLOSE] / before - 1
+    verdict.change = bar.close / before - 1
     splits.remember_statements(bar, state, overnight)
-    filled = daily and not (change or bar[VOLUME]) and bar[HIGH] == bar[LOW] and state.rows >= SETTLED_ROWS
-    _remember_prices(bar, time, bar[OPEN] if masked else before, state, overnight and not filled)
+    filled = daily and not (change or bar.volume) and bar.high == bar.low and state.rows >= SETTLED_ROWS
+    _remember_prices(bar, time, bar.open if masked else before, state, overnight and not filled)
     if overnight:
         _remember_volume(bar, state)
     return Fault.NONE.value
@@ -199,9 +187,9 @@ def _judge_move(
 @kernel
 def _is_real(bar: Bar, before: float, volume: float, crowd: float) -> bool:
     """Whether the move came on huge turnover, or went at least half as far as the crowd's."""
-    if volume > _HUGE_TURNOVER and volume + math.log(max(bar[OPEN], bar[CLOSE]) / before) > _HUGE_TURNOVER:
+    if volume > _HUGE_TURNOVER and volume + math.log(max(bar.open, bar.close) / before) > _HUGE_TURNOVER:
         return bool(_body(bar, before) < _OTHER_PRICE_UNIT)
-    shared = crowd != 0 and math.log((bar[LOW] if crowd < 0 else bar[HIGH]) / before) / crowd > 0.5
+    shared = crowd != 0 and math.log((bar.low if crowd < 0 else bar.high) / before) / crowd > 0.5
     return bool(shared and _body(bar, before) < _LARGEST_MOVE)
 
 
@@ -232,7 +220,7 @@ def _plausible_move(state: Any, after_pause: bool, heavy: bool) -> float:
 @kernel
 def _lacks_volume(bar: Bar, before: float, state: Any, after_pause: bool) -> bool:
     """Real moves of some size bring volume, unless the symbol is turbulent anyway."""
-    volume, top = splits.relative_volume(bar, state), max(bar[OPEN], bar[CLOSE])
+    volume, top = splits.relative_volume(bar, state), max(bar.open, bar.close)
     if 0 < math.log(before / top) < 2 * volume:  # more shares at a lower price, as after a spin-off
         before = top
     largest = max(_QUIET_MOVE if after_pause else _QUIET_MOVE_WITHIN_AN_HOUR, 6 * state.largest_move)
@@ -242,18 +230,18 @@ def _lacks_volume(bar: Bar, before: float, state: Any, after_pause: bool) -> boo
 @kernel
 def _move(bar: Bar, before: float, state: Any) -> float:
     """As `_body`, but the high and low count too if their range is unusual."""
-    if not (state.rows and math.log(bar[HIGH] / bar[LOW]) > 1.1 * state.usual_range):
+    if not (state.rows and math.log(bar.high / bar.low) > 1.1 * state.usual_range):
         return float(_body(bar, before))
-    high, low = max(bar[OPEN], bar[CLOSE], bar[HIGH], before), min(bar[OPEN], bar[CLOSE], bar[LOW], before)
+    high, low = max(bar.open, bar.close, bar.high, before), min(bar.open, bar.close, bar.low, before)
     return float(max(math.log(high / low), _body(bar, before)))
 
 
 @kernel
 def _body(bar: Bar, before: float) -> float:
     """How far the open, the close and the close before spread."""
-    high, low = max(bar[OPEN], bar[CLOSE], before), min(bar[OPEN], bar[CLOSE], before)
+    high, low = max(bar.open, bar.close, before), min(bar.open, bar.close, before)
     # An open that is far from the closes on both sides counts double: a trade at it would be pure profit.
-    spike = max(bar[OPEN] / max(before, bar[CLOSE]), min(before, bar[CLOSE]) / bar[OPEN])
+    spike = max(bar.open / max(before, bar.close), min(before, bar.close) / bar.open)
     return math.log(max(high / low, spike**2))
 
 
@@ -268,30 +256,30 @@ def _outliers_before(bar: Bar, time: int, state: Any, ratio: float, is_split: bo
     """Count an implausible bar, and give how many came just before it at about its price."""
     if state.outliers and time == state.outlier_time:
         return int(state.outliers - 1)
-    apart = abs(math.log(bar[CLOSE] / state.outlier_close)) if state.outliers and state.rows else np.inf
-    if not apart < abs(math.log(bar[CLOSE] / state.close)) / 2:
+    apart = abs(math.log(bar.close / state.outlier_close)) if state.outliers and state.rows else np.inf
+    if not apart < abs(math.log(bar.close / state.close)) / 2:
         state.outliers, state.outlier_split, state.outlier_is_split = 0, ratio, is_split
-    state.outliers, state.outlier_time, state.outlier_close = state.outliers + 1, time, bar[CLOSE]
+    state.outliers, state.outlier_time, state.outlier_close = state.outliers + 1, time, bar.close
     return int(state.outliers - 1)
 
 
 @kernel
 def _remember_prices(bar: Bar, time: int, before: float, state: Any, overnight: bool) -> None:
     state.move = _move(bar, before, state)
-    state.rows, state.time, state.close, state.outliers = state.rows + 1, time, bar[CLOSE], 0
-    state.has_traded |= bar[VOLUME] > 0
+    state.rows, state.time, state.close, state.outliers = state.rows + 1, time, bar.close, 0
+    state.has_traded |= bar.volume > 0
     state.largest_move = max(0.98 * state.largest_move, state.move)
     if overnight:
         state.days += 1
         rate = max(_RATE, 1 / state.days)
-        state.usual_gap += rate * (abs(math.log(bar[OPEN] / before)) - state.usual_gap)
-        state.usual_range += rate * (math.log(bar[HIGH] / bar[LOW]) - state.usual_range)
+        state.usual_gap += rate * (abs(math.log(bar.open / before)) - state.usual_gap)
+        state.usual_range += rate * (math.log(bar.high / bar.low) - state.usual_range)
 
 
 @kernel
 def _remember_volume(bar: Bar, state: Any) -> None:
-    locked = bar[HIGH] == bar[LOW] and state.move > _SMALLEST_LIMIT  # so that hardly anything trades
-    if bar[VOLUME] > 0 and not locked:
+    locked = bar.high == bar.low and state.move > _SMALLEST_LIMIT  # so that hardly anything trades
+    if bar.volume > 0 and not locked:
         state.volume_days += 1
         rate = max(_RATE, 1 / state.volume_days)
-        state.usual_log_volume += rate * (math.log(bar[VOLUME]) - state.usual_log_volume)
+        state.usual_log_volume += rate * (math.log(bar.volume) - state.usual_log_volume)

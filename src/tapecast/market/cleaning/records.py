@@ -1,18 +1,28 @@
 """What the rules for bars take, remember and give."""
 
 from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapecast.market.market import BAR_FIELDS
 
-# The rows of the array that holds bars, one to a column. An unknown value is 0.
-# A contract is any number that stands for its name, and growth is 1 plus a stated return.
-_STATED = ("prev_close", "adj_close", "adj_factor", "suspended", "confirmed", "contract", "growth")
-BAR_INPUTS = (*BAR_FIELDS, *_STATED)
-OPEN, HIGH, LOW, CLOSE, VOLUME, AMOUNT = range(6)
-PREV_CLOSE, ADJ_CLOSE, ADJ_FACTOR, SUSPENDED, CONFIRMED, CONTRACT, GROWTH = range(6, len(BAR_INPUTS))
-Bar = tuple[float, ...]  # one such column. Unlike an array, it passes between kernels at no cost
+class Bar(NamedTuple):
+    """A number for each field in a kernel, and elsewhere an array of many bars. An unknown value is 0."""
+
+    open: Any
+    high: Any
+    low: Any
+    close: Any
+    volume: Any
+    amount: Any
+    prev_close: Any
+    adj_close: Any
+    adj_factor: Any
+    suspended: Any
+    confirmed: Any
+    contract: Any = 0  # any number that stands for its name
+    growth: Any = 0  # 1 plus a stated return
+
 
 # What a symbol's earlier bars leave behind. Moves are logarithms, and times are in milliseconds.
 BAR_STATE = np.dtype(

@@ -9,20 +9,7 @@ from typing import Any
 import numpy as np
 
 from tapecast.jit import kernel
-from tapecast.market.cleaning.records import (
-    ADJ_CLOSE,
-    ADJ_FACTOR,
-    CLOSE,
-    CONTRACT,
-    GROWTH,
-    HIGH,
-    LOW,
-    OPEN,
-    PREV_CLOSE,
-    VOLUME,
-    Bar,
-    Evidence,
-)
+from tapecast.market.cleaning.records import Bar, Evidence
 
 # In data that is adjusted already, a previous close differs from the close before it by rounding.
 ROUNDING = 0.0005
@@ -42,15 +29,15 @@ _DAYS_OF_DOUBT = 3
 @kernel
 def stated_split(bar: Bar, state: Any, overnight: bool) -> tuple[float, int]:
     """The first stated ratio that the bar's prices do not contradict, and its `Evidence`."""
-    gap = math.log(bar[OPEN] / state.close)
-    if bar[GROWTH] > 0 and not state.lost_day:
-        ratio = math.log(bar[GROWTH] * state.close / bar[CLOSE])
+    gap = math.log(bar.open / state.close)
+    if bar.growth > 0 and not state.lost_day:
+        ratio = math.log(bar.growth * state.close / bar.close)
         return ratio if abs(ratio) > _RETURN_ROUNDING else 0.0, Evidence.STATED_RETURN.value
-    if bar[ADJ_CLOSE] > 0 and state.adj_ratio:
-        ratio = math.log(bar[ADJ_CLOSE] / bar[CLOSE] / state.adj_ratio)
+    if bar.adj_close > 0 and state.adj_ratio:
+        ratio = math.log(bar.adj_close / bar.close / state.adj_ratio)
         if not _opens_gap(ratio, gap):
             return ratio, Evidence.ADJUSTED_CLOSE.value
-    if bar[CONTRACT] and state.contract and bar[CONTRACT] != state.contract:
+    if bar.contract and state.contract and bar.contract != state.contract:
         return -gap, Evidence.CHANGE_OF_CONTRACT.value
     if not overnight:
         return 0.0, Evidence.NONE.value
@@ -80,25 +67,25 @@ def remember_statements(bar: Bar, state: Any, overnight: bool) -> None:
         state.doubt = _DAYS_OF_DOUBT if abs(by_close) > ROUNDING else max(state.doubt - 1, 0)
         state.factor_doubt = _DAYS_OF_DOUBT if abs(by_factor) > ROUNDING else max(state.factor_doubt - 1, 0)
         if abs(by_factor) > 0:
-            gap = math.log(bar[OPEN] / state.close)
+            gap = math.log(bar.open / state.close)
             state.factor_support += gap**2 - (gap + by_factor) ** 2
-    if bar[ADJ_CLOSE] > 0:
-        state.adj_ratio = bar[ADJ_CLOSE] / bar[CLOSE]
-    if bar[ADJ_FACTOR] > 0 and (overnight or not state.rows):
-        state.adj_factor = bar[ADJ_FACTOR]
-    state.contract, state.lost_day = bar[CONTRACT] or state.contract, False
+    if bar.adj_close > 0:
+        state.adj_ratio = bar.adj_close / bar.close
+    if bar.adj_factor > 0 and (overnight or not state.rows):
+        state.adj_factor = bar.adj_factor
+    state.contract, state.lost_day = bar.contract or state.contract, False
 
 
 @kernel
 def apparent_split(bar: Bar, before: float, state: Any) -> float:
     """The usual ratio that an extraordinary gap from `before` matches; 0 if there is none."""
-    gap = math.log(bar[OPEN] / before)
+    gap = math.log(bar.open / before)
     if abs(gap) < max(_LARGE, 4 * state.usual_range, 8 * state.usual_gap, 2 * state.move, state.largest_move):
         return 0.0
     digits = before / 10.0 ** math.floor(math.log10(before) + 1e-9)
-    if max(bar[OPEN], before) < _PENNIES and abs(digits - round(digits)) < 1e-6:
+    if max(bar.open, before) < _PENNIES and abs(digits - round(digits)) < 1e-6:
         return 0.0
-    if math.log(bar[HIGH] / bar[LOW]) > abs(gap) / 2 or _at_limit(bar, before):
+    if math.log(bar.high / bar.low) > abs(gap) / 2 or _at_limit(bar, before):
         return 0.0
     ratio = float(_USUAL_RATIOS[np.argmin(np.abs(_USUAL_RATIOS + gap))])
     return ratio if abs(gap + ratio) <= 0.01 + 2.5 * state.usual_gap + 0.02 * abs(gap) else 0.0
@@ -107,7 +94,7 @@ def apparent_split(bar: Bar, before: float, state: Any) -> float:
 @kernel
 def is_clear_split(bar: Bar, ratio: float, state: Any) -> bool:
     """Whether a gap at this ratio leaves little doubt: it is large, and the range and turnover are calm."""
-    span = math.log(bar[HIGH] / bar[LOW])
+    span = math.log(bar.high / bar.low)
     calm = span > 0 and span <= _CALM_RANGE * max(state.usual_range, state.usual_gap)
     # Some vendors adjust the volume and not the prices, so after a reverse split it need not have fallen.
     fitting = relative_volume(bar, state) - max(ratio, 0) <= _CALM_TURNOVER
@@ -117,37 +104,31 @@ def is_clear_split(bar: Bar, ratio: float, state: Any) -> bool:
 @kernel
 def is_denied(bar: Bar, ratio: float, evidence: int) -> bool:
     """Whether to believe data that states no split. Vendors do miss some, which a large gap then shows."""
-    closes_alone = bar[HIGH] == bar[LOW] and not bar[VOLUME]
+    closes_alone = bar.high == bar.low and not bar.volume
     return bool(evidence != Evidence.NONE.value and (0 < ratio < _SMALL_SPLIT or closes_alone))
 
 
 @kernel
 def relative_volume(bar: Bar, state: Any) -> float:
     """The logarithm of the volume over the usual one; NaN if either is unknown."""
-    return (
-        float(math.log(bar[VOLUME]) - state.usual_log_volume)
-        if bar[VOLUME] > 0 and state.volume_days
-        else np.nan
-    )
+    return math.log(bar.volume) - state.usual_log_volume if bar.volume > 0 and state.volume_days else np.nan
 
 
 @kernel
 def _at_limit(bar: Bar, before: float) -> bool:
     """Whether the day opened or closed at its low, and that is a daily price limit."""
-    distance = min(abs(bar[LOW] / before - _PRICE_LIMITS[0]), abs(bar[LOW] / before - _PRICE_LIMITS[1]))
-    return bool(min(bar[OPEN], bar[CLOSE]) == bar[LOW] and distance < 0.004)
+    distance = min(abs(bar.low / before - _PRICE_LIMITS[0]), abs(bar.low / before - _PRICE_LIMITS[1]))
+    return bool(min(bar.open, bar.close) == bar.low and distance < 0.004)
 
 
 @kernel
 def _by_previous_close(bar: Bar, state: Any) -> float:
-    return math.log(state.close / bar[PREV_CLOSE]) if bar[PREV_CLOSE] > 0 and not state.lost_day else np.nan
+    return math.log(state.close / bar.prev_close) if bar.prev_close > 0 and not state.lost_day else np.nan
 
 
 @kernel
 def _by_factor(bar: Bar, state: Any) -> float:
-    return (
-        math.log(bar[ADJ_FACTOR] / state.adj_factor) if bar[ADJ_FACTOR] > 0 and state.adj_factor else np.nan
-    )
+    return math.log(bar.adj_factor / state.adj_factor) if bar.adj_factor > 0 and state.adj_factor else np.nan
 
 
 @kernel
