@@ -2,9 +2,9 @@ from . import decompose as decompose
 from . import progress as progress
 from .errors import InputError as InputError
 from .evaluation.backtest import backtest as backtest
-from .evaluation.comparing import compare as compare
 from .evaluation.run import Run as Run
 from .experiments.audit import audit as audit
+from .experiments.compare import compare as compare
 from .experiments.daily.evening import daily as daily
 from .experiments.evaluate import evaluate as evaluate
 from .experiments.factors import factors as factors

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -33,9 +33,11 @@ KEYS = ("model", "symbol", "timestamp", "horizon")
 OPTIONAL = ("tradable", "lower", "upper", *PROBABILITIES)
 FURTHER = r"^(q0\.\d+|tradable_\d+|volatility)$"  # kept beside a column named forecast
 
+_MEANINGFUL = (*KEYS, *OPTIONAL, *VALUE_COLUMNS, "price", "entry", "in_sample")
 _OUTCOME = re.compile(
     r"(actual|true|real|observed|ytrue|ytest)(price|close|value|return|class)?|实际值?|真实值"
 )
+_NEAR_PRICE = 0.2  # the usual error of a predicted price is smaller, as a share of it
 _ROUNDED = 0.02  # how far from 1 the sum of probabilities may be
 _LONGEST_HOLIDAY = np.timedelta64(10, "D")
 _TIME, _SYMBOL, _FORECAST = pl.col("timestamp"), pl.col("symbol"), pl.col("forecast")
@@ -141,10 +143,7 @@ def _plain_names(table: Keyed) -> dict[str, str]:
     """The columns that have a meaning go by tapecast's names, and the others keep their +."""
     names: dict[str, str] = {}
     for column in table.columns:
-        plain = column.lower()
-        if plain in (*KEYS, *OPTIONAL, *VALUE_COLUMNS, "price", "entry", "in_sample") or re.match(
-            FURTHER, plain
-        ):
+        if (plain := column.lower()) in _MEANINGFUL or re.match(FURTHER, plain):
             names.setdefault(plain, f"+{column}")
     return {theirs: plain for plain, theirs in names.items() if plain not in table.rows}
 
@@ -173,15 +172,22 @@ def _stack_models(outside: OutsideForecasts, market: Market) -> None:
         outside.notes.append(
             f"Of the columns of {name}, only {values[0]} is scored, and not {listed(passed)}."
         )
-    table = table.with_columns(stated=table[outcomes[0]] if outcomes else pl.lit(None, pl.Float64))
+    table = table.with_columns(
+        *(pl.lit(None).alias(column) for column in ("model", "horizon", *OPTIONAL) if column not in table),
+        stated=table[outcomes[0]] if outcomes else pl.lit(None, pl.Float64),
+    )
+    written = table["horizon"].drop_nulls().unique().to_list()
+    steps = [parse_steps(str(one).removesuffix(".0"), market.clock) for one in written]
+    horizon = pl.col("horizon").replace_strict(written, steps, default=None, return_dtype=pl.Int32)
+    table = table.with_columns(horizon, pl.col(OPTIONAL).cast(pl.Float64, strict=False))
     models = {value: name if len(values) == 1 else value.removeprefix("+") for value in values}
-    outside.rows = pl.concat(_one_column(table, *pair, further, market) for pair in models.items())
+    outside.rows = pl.concat(_one_column(table, *pair, further) for pair in models.items())
 
 
 def _with_probabilities(table: pl.DataFrame, name: str) -> pl.DataFrame:
     """Any are checked and made to sum to 1. If they stand alone, `p_up - p_down` is the score."""
     if not set(PROBABILITIES) <= set(table.columns):
-        return table
+        return table.drop(PROBABILITIES, strict=False)
     each = [pl.col(column).cast(pl.Float64, strict=False).fill_nan(None) for column in PROBABILITIES]
     total, given = each[0] + each[1] + each[2], pl.any_horizontal(one.is_not_null() for one in each)
     right = ((total - 1).abs() <= _ROUNDED) & (pl.min_horizontal(each) >= 0)
@@ -196,37 +202,16 @@ def _with_probabilities(table: pl.DataFrame, name: str) -> pl.DataFrame:
     return table.with_columns(score=pl.col("p_up") - pl.col("p_down"))
 
 
-def _one_column(
-    table: pl.DataFrame, value: str, name: str, further: list[str], market: Market
-) -> pl.DataFrame:
-    model = (
-        pl.col("model").cast(pl.String).str.strip_suffix(".0").fill_null(name)
-        if "model" in table
-        else pl.lit(name)
-    )
-    is_return = pl.lit(value == "forecast")
-    if "price" in table and "model" in table and NO_CHANGE in table["model"].cast(pl.String):
-        is_return = pl.col("price").is_not_null()
-    horizon = pl.lit(None)
-    if "horizon" in table:
-        written = table["horizon"].drop_nulls().unique().to_list()
-        steps = [parse_steps(str(one).removesuffix(".0"), market.clock) for one in written]
-        horizon = pl.col("horizon").replace_strict(written, steps, default=None)
-    optional = OPTIONAL if set(PROBABILITIES) <= set(table.columns) else set(OPTIONAL) - set(PROBABILITIES)
-    given = set(optional) & set(table.columns)
+def _one_column(table: pl.DataFrame, value: str, name: str, further: list[str]) -> pl.DataFrame:
+    models = table["model"].cast(pl.String).str.strip_suffix(".0")
+    is_ours = "price" in table and NO_CHANGE in models
     rows = table.select(
-        "^(utc_offset|stated)$",
+        "^(symbol|timestamp|utc_offset|horizon|stated)$",
+        *OPTIONAL,
         *further,
-        model=model.str.to_lowercase(),
-        symbol=_SYMBOL,
-        timestamp=_TIME,
-        horizon=horizon.cast(pl.Int32),
+        model=models.fill_null(name).str.to_lowercase(),
         forecast=pl.col(value),
-        **{
-            column: (pl.col(column) if column in given else pl.lit(None)).cast(pl.Float64, strict=False)
-            for column in OPTIONAL
-        },
-        is_return=is_return,
+        is_return=pl.col("price").is_not_null() if is_ours else pl.lit(value == "forecast"),
     ).drop_nulls("forecast")
     if rows.is_empty():
         raise InputError(f"The forecasts of {name} are all empty. Export them again.")
@@ -259,3 +244,61 @@ def _put_on_steps(outside: OutsideForecasts, market: Market, steps: Array) -> No
     rows = outside.rows.sort(pl.col("model").cast(order), "timestamp", maintain_order=True)
     outside.rows = rows.with_columns(timestamp=market.times[rows["step"]]).drop("step")
     outside.keep(pl.struct(KEYS).is_last_distinct(), "followed by another in the same step")
+
+
+def keep_test_rows(
+    outside: OutsideForecasts, market: Source, first: int, stop: int, horizons: Sequence[int]
+) -> None:
+    """Leave out what a run on these steps and horizons cannot score. It is known before any fit."""
+    if not outside.is_ours and "score" not in outside.chosen:
+        _prices_to_returns(outside, market, horizons)
+    times = market.steps(first, stop).times[[0, -1]].tolist()
+    days = f"{market.days[first]} to {market.days[stop - 1]}"
+    outside.keep(pl.col("timestamp").is_between(*times), f"outside the test period ({days})")
+    horizon = pl.col("horizon")
+    outside.keep(horizon.is_in(horizons).fill_null(True), "for another horizon", horizon)
+
+
+def _prices_to_returns(outside: OutsideForecasts, source: Source, horizons: Sequence[int]) -> None:
+    """Forecasts that track the price are predicted prices. Those are often dated on their target day."""
+    by_target = "target_date" in outside.chosen or key(outside.dates) == "targetdate"
+    if not (by_target or outside.rows.select((_FORECAST.min() > 0).over("model").any()).item()):
+        return
+    market, rows = source.steps(0, len(source)), each_horizon(outside.rows, horizons)
+    steps = np.searchsorted(market.times, rows["timestamp"].to_numpy())
+    earlier = np.maximum(steps - rows["horizon"].to_numpy(), 0)
+    columns = rows["symbol"].cast(pl.Enum(market.symbols)).to_physical().to_numpy()
+    now, before = (pl.Series(market.price[at, columns], nan_to_null=True) for at in (steps, earlier))
+    rows = rows.with_columns(now=now, before=before)
+
+    def distance(column: str, price: str) -> pl.Expr:
+        return (pl.col(column) / pl.col(price) - 1).abs().median().over("model")
+
+    tracks = pl.corr("forecast", "now").fill_nan(0).over("model") > 0.5
+    rows = rows.with_columns(is_price=(tracks & (distance("forecast", "now") < _NEAR_PRICE)).fill_null(False))
+    lags = (distance("forecast", "before") < distance("forecast", "now")) | (distance("stated", "now") < 1e-3)
+    if by_target:
+        rows = rows.with_columns(timestamp=market.times[earlier], now=before)
+        rows = rows.filter(steps >= rows["horizon"].to_numpy())
+    elif not rows["is_price"].any():
+        return
+    elif not {"date", "timestamp"} & {*outside.chosen} and len(rows.filter(pl.col("is_price") & lags)):
+        target, last = (option("--column", f"{ours}={outside.dates}") for ours in ("target_date", "date"))
+        raise InputError(
+            "".join(f"{note} " for note in outside.notes)
+            + f"The forecasts of {outside.name} are prices, and seem to be dated on their target day. To "
+            f"score them as returns from the price before, pass {target}. If each is dated on the last day "
+            f"that it used, pass {last}."
+        )
+    levels = [pl.col(name) for name in ("forecast", "lower", "upper")]
+    as_returns = (pl.when("is_price").then(level / pl.col("now") - 1).otherwise(level) for level in levels)
+    rows = rows.with_columns(*as_returns, is_return=pl.col("is_return") | pl.col("is_price"))
+    if rows["is_price"].any():
+        outside.notes.append(f"The prices that {outside.name} predicts are scored as returns.")
+    outside.rows = rows.drop("now", "before", "is_price")
+    outside.keep(_FORECAST.is_not_null(), "with no price to start from")
+
+
+def each_horizon(rows: pl.DataFrame, horizons: Sequence[int]) -> pl.DataFrame:
+    each = pl.when(pl.col("horizon").is_null()).then(pl.lit(list(horizons), pl.List(pl.Int32)))
+    return rows.with_columns(horizon=each.otherwise(pl.concat_list("horizon"))).explode("horizon")

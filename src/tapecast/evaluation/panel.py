@@ -9,6 +9,7 @@ import polars as pl
 from tapecast.market.market import Array
 
 NO_CHANGE = "no-change"
+ROW, CELL = ["symbol", "timestamp"], ["symbol", "timestamp", "horizon"]
 
 Table = pl.DataFrame | pl.LazyFrame
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)

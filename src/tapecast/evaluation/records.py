@@ -228,6 +228,11 @@ def run_clock(settings: RunSettings) -> Clock:
     return clock_of(settings["kind"], settings["step_ms"], events=settings["events"])
 
 
+def thresholds_of(settings: RunSettings) -> dict[int, Threshold]:
+    """By horizon. A label without classes has none."""
+    return dict(zip(settings["horizons"], settings["thresholds"], strict=False))
+
+
 def horizon_label(horizon: int, settings: RunSettings) -> str:
     """A horizon as a duration: `5 min`, `1 day`, `50 events`."""
     if events := horizon * settings["events"]:

@@ -1,9 +1,9 @@
 """The result of an evaluation, and its folder."""
 
-import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
-from tapecast.digests import file_checksum
+from tapecast.digests import file_checksum, json_checksum
 from tapecast.errors import InputError
 from tapecast.evaluation.leaderboard import leaderboard_frame, score_tables, verdict_lines
 from tapecast.evaluation.panel import Table
@@ -101,7 +101,7 @@ class Run:
         _write_json(self.details, folder / "details.json")
         document = {"format": RUN_FORMAT, **self.settings}
         checksums = {name: file_checksum(folder / name) for name in _CONTENTS}
-        checksums[RUN_MARKER] = _checksum(document)
+        checksums[RUN_MARKER] = json_checksum(document)
         _write_json(document | {"checksums": checksums}, folder / RUN_MARKER)
 
     @classmethod
@@ -117,71 +117,63 @@ class Run:
             raise InputError(
                 f"{folder} is not a run: it has no {RUN_MARKER}. Make one with `tapecast evaluate`."
             )
-        settings = _read(folder / RUN_MARKER, _verified_settings)
-        prices = dict.fromkeys(_PRICES[settings["kind"]], pl.Float64())
-        quotes = _read(folder / "quotes.parquet", lambda file: _table(file, _QUOTES | prices))
-        forecasts = _read(folder / "forecasts.parquet", lambda file: _table(file, _FORECASTS))
-        metrics = _read(folder / "metrics.json", _metrics)
-        details = _read(folder / "details.json", lambda file: _record(Details, file.read_bytes()))
+        with _reading(folder / RUN_MARKER) as file:
+            settings, checksums = _settings(file)
+        with _reading(folder / "quotes.parquet", checksums) as file:
+            quotes = _table(file, _QUOTES | dict.fromkeys(_PRICES[settings["kind"]], pl.Float64()))
+        with _reading(folder / "forecasts.parquet", checksums) as file:
+            forecasts = _table(file, _FORECASTS)
+        with _reading(folder / "metrics.json", checksums) as file:
+            metrics = _record(Metrics, file.read_bytes())
+        with _reading(folder / "details.json", checksums) as file:
+            details = _record(Details, file.read_bytes())
+        verdict = metrics["verdict"]
+        verdict["leak"] |= verdict["headline"].startswith("Likely a ")  # format 1 says so only in words
         return cls(forecasts, quotes, metrics, settings, details)
 
 
 Saved = Run | str | os.PathLike[str]
 
 
-def _read(file: Path, reader: Callable[[Path], _Content]) -> _Content:
+@contextmanager
+def _reading(file: Path, checksums: dict[str, str] | None = None) -> Iterator[Path]:
+    """An error in the block is damage to this file."""
     try:
-        return reader(file)
+        if checksums and file_checksum(file) != checksums[file.name]:
+            raise ValueError(f"it does not match its checksum in {RUN_MARKER}")
+        yield file
     except InputError:
         raise
-    except ValidationError as error:
-        first = error.errors()[0]
-        reason = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
     except (OSError, ValueError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         reason = str(error).partition("\n")[0]
-    raise InputError(f"The run in {file.parent} is damaged ({file.name}, {reason}). Evaluate again.")
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            reason = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+        message = f"The run in {file.parent} is damaged ({file.name}, {reason}). Evaluate again."
+        raise InputError(message) from None
 
 
 def _record(kind: type[_Content], content: Any) -> _Content:
-    return TypeAdapter(kind).validate_json(
-        content if isinstance(content, bytes) else json.dumps(content), strict=True
-    )
+    text = content if isinstance(content, bytes) else json.dumps(content)
+    return TypeAdapter(kind).validate_json(text, strict=True)
 
 
 def _write_json(document: Any, file: Path) -> None:
     file.write_text(json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False), encoding="utf-8")
 
 
-def _checksum(document: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(document).encode()).hexdigest()
-
-
-def _verified_settings(file: Path) -> RunSettings:
-    """The settings, once every file has matched its checksum. Format 1 has no checksums."""
+def _settings(file: Path) -> tuple[RunSettings, dict[str, str]]:
+    """With each file's checksum. Format 1 has none."""
     document = _record(dict[str, Any], file.read_bytes())
     checksums = _record(dict[str, str], document.pop("checksums", {}))
     number = _record(int, document.get("format"))
     if number > RUN_FORMAT:
         raise InputError(f"The run in {file.parent} was saved by a newer tapecast. Upgrade to open it.")
-    if number != 1 or checksums:
-        if checksums.keys() != {RUN_MARKER, *_CONTENTS} or checksums[RUN_MARKER] != _checksum(document):
-            raise ValueError("it does not match its checksum")
-        for name in _CONTENTS:
-            _read(file.with_name(name), lambda other: _verify(other, checksums[other.name]))
+    intact = checksums.keys() == {RUN_MARKER, *_CONTENTS} and checksums[RUN_MARKER] == json_checksum(document)
+    if (number != 1 or checksums) and not intact:
+        raise ValueError("it does not match its checksum")
     del document["format"]
-    return _record(RunSettings, document)
-
-
-def _verify(file: Path, checksum: str) -> None:
-    if file_checksum(file) != checksum:
-        raise ValueError(f"it does not match its checksum in {RUN_MARKER}")
-
-
-def _metrics(file: Path) -> Metrics:
-    metrics = _record(Metrics, file.read_bytes())
-    verdict = metrics["verdict"]
-    verdict["leak"] |= verdict["headline"].startswith("Likely a ")  # format 1 says so only in words
-    return metrics
+    return _record(RunSettings, document), checksums
 
 
 def _table(file: Path, columns: dict[str, Any]) -> pl.DataFrame:

@@ -11,8 +11,7 @@ import polars as pl
 
 from tapecast.errors import InputError, option
 from tapecast.evaluation.assembly import make_run, run_settings
-from tapecast.evaluation.merging import keep_test_rows
-from tapecast.evaluation.outside import read_outside
+from tapecast.evaluation.outside import keep_test_rows, read_outside
 from tapecast.evaluation.panel import NO_CHANGE
 from tapecast.evaluation.records import Fit
 from tapecast.evaluation.run import Run

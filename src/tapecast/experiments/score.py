@@ -8,10 +8,9 @@ import polars as pl
 
 from tapecast.errors import InputError, option
 from tapecast.evaluation.assembly import make_run, run_settings
-from tapecast.evaluation.merging import CELL, keep_test_rows
-from tapecast.evaluation.outside import OutsideForecasts, read_outside
-from tapecast.evaluation.panel import NO_CHANGE
-from tapecast.evaluation.records import RunSettings
+from tapecast.evaluation.outside import OutsideForecasts, keep_test_rows, read_outside
+from tapecast.evaluation.panel import CELL, NO_CHANGE
+from tapecast.evaluation.records import thresholds_of
 from tapecast.evaluation.run import Run
 from tapecast.evaluation.scoring.diagnostics import DECAY
 from tapecast.fit_options import Horizon
@@ -20,7 +19,6 @@ from tapecast.labels.direction import (
     ACTUAL_CLASS,
     PROBABILITIES,
     DirectionLabel,
-    Threshold,
     class_shares,
     direction_labels,
     settled_thresholds,
@@ -35,6 +33,8 @@ from tapecast.market.reading import as_market
 from tapecast.market.store import fingerprint
 from tapecast.market.time.spans import Moment, steps_between
 from tapecast.names import Names, name_list
+
+_KEPT = ("baselines", "outside", "twins", "interval")  # of a saved run's settings
 
 
 def score(
@@ -95,7 +95,8 @@ def score(
     warm_up = made["warm_up"] if made else warm_up_steps(None, market)
     wanted = (forecastable(market, warm_up) & is_target)[first : last + 1]
     label = (label or (made["label"] if made else "return")).strip().lower()
-    kept = _saved_thresholds(made, horizons) if made and label == made["label"] and threshold is None else []
+    saved = thresholds_of(made) if made and label == made["label"] and threshold is None else {}
+    kept = [saved[horizon] for horizon in horizons] if saved.keys() >= set(horizons) else []
     training = market.steps(0, first) if threshold is None else market  # any day shows a tick
     check_label(label)
     thresholds = kept or settled_thresholds(label, threshold, horizons, training)
@@ -117,11 +118,8 @@ def score(
         features=[],
         models={},
         fingerprint=fingerprint(market),
+        **{name: value for name, value in (made or {}).items() if name in _KEPT},
     )
-    if made:
-        settings |= {"baselines": made["baselines"], "outside": made["outside"], "twins": made["twins"]}
-        if "interval" in made:
-            settings["interval"] = made["interval"]
     table = _as_given(pl.concat(tables), sources[0], PROBABILITIES if kept else ())
     return make_run(table, market, first, stop, settings, outside=sources)
 
@@ -135,12 +133,6 @@ def _stated_entry(sources: Sequence[OutsideForecasts]) -> str:
 def _horizons(horizon: Horizon, sources: Sequence[OutsideForecasts], market: Market) -> tuple[int, ...]:
     written = pl.concat(source.rows["horizon"] for source in sources).drop_nulls().unique().to_list()
     return horizon_steps(written or None if horizon is None else horizon, market)
-
-
-def _saved_thresholds(made: RunSettings, horizons: Sequence[int]) -> list[Threshold]:
-    """Empty, unless the run has one for each of these horizons."""
-    saved = dict(zip(made["horizons"], made["thresholds"], strict=False))
-    return [saved[horizon] for horizon in horizons] if saved.keys() >= set(horizons) else []
 
 
 def _symbols(symbols: Names, market: Market) -> list[str]:
@@ -176,9 +168,8 @@ def _commonest_class(market: Market, label: DirectionLabel, first: int, wanted: 
 
     A few rows would make a weak rival, so then it takes the shares of the scored rows.
     """
-    actual = label.outcomes(market.steps(0, first + len(wanted) + label.reach))[first : first + len(wanted)][
-        wanted
-    ]
+    stop = first + len(wanted)
+    actual = label.outcomes(market.steps(0, stop + label.reach))[first:stop][wanted]
     earlier = label.training_outcomes(market.steps(0, first))[:, wanted.any(0)]
     shares = class_shares(earlier if np.count_nonzero(~np.isnan(earlier)) >= len(actual) / 4 else actual)
     classes = pl.Series(actual, nan_to_null=True).cast(pl.Int8)

@@ -6,7 +6,7 @@ import polars as pl
 
 from tapecast.evaluation.leaderboard import class_table, confusion_table
 from tapecast.evaluation.panel import collected, rows_of, scored_rows
-from tapecast.evaluation.records import RunSettings, Score
+from tapecast.evaluation.records import RunSettings, Score, thresholds_of
 from tapecast.evaluation.scoring.metrics import BASIS_POINTS, IN_FIFTHS, RANK_IC
 from tapecast.labels.direction import ACTUAL_CLASS, CLASSES, PROBABILITIES
 from tapecast.presentation import Chart, Section, Table
@@ -46,7 +46,7 @@ def classes_section(context: ReportContext) -> Section:
     scored = [one for one in context.scores if "confusion" in one]
     if not scored:
         return Section("Up, flat or down")
-    threshold = settings["thresholds"][settings["horizons"].index(context.horizon)]
+    threshold = thresholds_of(settings)[context.horizon]
     thresholds = [
         {"Symbol": symbol, "Least move": f"{amount:g}" if amount else "any"}
         for symbol, amount in threshold["amounts"].items()

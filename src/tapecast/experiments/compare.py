@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from tapecast.errors import InputError
-from tapecast.evaluation.merging import CELL
-from tapecast.evaluation.panel import NO_CHANGE, distinct
+from tapecast.evaluation.panel import CELL, NO_CHANGE, distinct
 from tapecast.evaluation.run import Run, Saved
 from tapecast.evaluation.scoring.metrics import R2, RANK_IC, TIMING, TRADABLE_IC, TRADABLE_TIMING
 from tapecast.evaluation.scoring.significance import either_sign, holm_adjust
