@@ -62,6 +62,17 @@ def test_own_columns_are_numbers_flags_or_categories_and_the_rest_is_named(save)
     assert market.price.ravel().tolist() == [10, 10]
 
 
+def test_own_numbers_are_spelled_as_prices_are(save):
+    table = save("x.csv", "date,x,y\n2024-01-01,12 USD,7%\n2024-01-02,#N/A N/A,ND\n2024-01-03,(3.5),-2.5%\n")
+    market = read(bars(days(3)), join=table)
+    same([column(market, "x"), column(market, "y")], [[12, 12, -3.5], [0.07, 0.07, -0.025]])
+
+
+def test_the_date_of_the_prices_is_not_asked_of_other_tables():
+    prices, members = bars(["10:00", "11:00"]), pl.DataFrame({"symbol": [A], "start": days(1)})
+    assert read(prices, date="2024-01-02", universe=members).members.tolist() == [[1, 0], [1, 0]]
+
+
 @settings(max_examples=25, deadline=None)
 @given(
     st.dictionaries(st.tuples(st.integers(-9, 25), st.sampled_from([A, B])), st.integers(0, 99), min_size=1)
@@ -184,6 +195,9 @@ def test_a_table_of_symbols_holds_throughout_and_a_joined_close_keeps_its_own_na
         f"symbol,name,opt-in,opt-out\n{A},a,,2024-01-02\n{A},a,2024-01-01,2024-01-02\n"
         f"{A},a,2024-01-05,9999-12-31\n{B},b,2024-01-03,2024-01-04\n",
         f"code,since,through\n{A},2023-01-01,2024-01-02\n{A},2024-01-05,\n{B},2024-01-03,2024-01-04\n",
+        f"symbol,start,end\n{A},44927,45293\n{A},45296,\n{B},45294,45295\n",
+        f"symbol,from,to\n{A},1 Jan 2023,2 Jan 2024\n{A},5 Jan 2024,\n{B},3 Jan 2024,4 Jan 2024\n",
+        f"symbol,start,end\n{A},31/12/2022,02/01/2024\n{A},05/01/2024,\n{B},03/01/2024,04/01/2024\n",
         f"date,{A},{B}\n2023-06-01,1,\n2024-01-03,0,1\n2024-01-05,1,0\n",
         f"date,symbol\n2023-06-01,{A}\n2024-01-03,{B}\n2024-01-05,{A}\n",
     ],
@@ -207,11 +221,13 @@ def test_a_universe_in_each_of_its_forms(save, text):
         ("join", "date,x\n2023-04-01,1\n2023-07-01,2\n2023-09-30,3\n", "dated by period"),
         ("join", "date,sent,x\n2024-01-01,2024-01-02,1\n", "--column publication_date=sent"),
         ("universe", f"date,add,remove\n2024-01-02,{A},{B}\n", "lists changes"),
+        ("universe", "date,added,removed\n2024-01-02,ACME,BOLT\n", "lists changes"),
+        ("join", "period_end,x\n45230,1\n45260,2\n", "dated by period"),
         ("universe", f"date,symbol,action\n2024-01-02,{A},Added\n2024-01-03,{A},Removed\n", "lists changes"),
         ("universe", f"symbol,start,end\n{A},2024-02-01,2024-01-01\n", "ends before it starts"),
         ("universe", f"symbol,start,end\n{A},2020-01-01,2021-01-01\n", "universe is empty"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_a_bad_table_is_refused_with_its_cause(save, option, text, message):
     with pytest.raises(InputError, match=message):

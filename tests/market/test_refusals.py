@@ -45,6 +45,8 @@ BOOK = ["time,symbol,bid1,bsize1,ask1,asize1", "2024-01-02 10:00:00,A,9.5,100,11
         (BOOK, {"symbol": "B"}, "--symbol is for files that do not"),
         ([HEADER + ",x" * 20_000, GOOD], {}, "20,005 columns, and the limit is 20,000"),
         (b"PAR1 and no more", {}, "damaged Parquet"),
+        (b"ARROW1 and no more", {}, "damaged Feather"),
+        ([HEADER, "1970-01-01,9,11,9,10"], {}, "every row was set aside .1 with a time of 0"),
         (b"PK\x03\x04 and no more", {}, "not a zip file"),
         (b"\x89PNG\r\n\x1a\n\x81\x00\x8d\xff", {}, "is not text"),
     ],

@@ -165,6 +165,17 @@ def test_encodings_and_line_ends(save, encoding, line_end):
     check(read(save(line_end.join(lines(names=CHINESE)), encoding=encoding)))
 
 
+@pytest.mark.parametrize("symbol", ["Guë Bänä-Biçtâsî", "Nestlé", "瑰跌"])
+def test_what_is_valid_as_utf8_is_read_so(save, symbol):
+    check(read(save([line.replace("000042", symbol) for line in lines()])), symbol)
+
+
+def test_the_only_name_in_gbk_may_stand_anywhere(save):
+    days = np.arange("1990-01-01", "2012-01-01", dtype="datetime64[D]")
+    rows = [f"{day},10,11,9,10,{'停牌一小时' * (place == 4000)}" for place, day in enumerate(days)]
+    assert len(read(save(["date,open,high,low,close,note", *rows], encoding="gbk"))) == len(days)
+
+
 def test_western_encoding(save):
     check(read(save(["Cours de clôture", *lines(";", number=lambda value: f"{value} €")], encoding="cp1252")))
 

@@ -15,12 +15,13 @@ from tapecast.io.columns import (
     lacking,
     named_layout,
 )
+from tapecast.io.dates import DAY
 from tapecast.io.keys import holds_dates, symbols_of, with_keys
 from tapecast.io.layouts import check_not_orders, with_prices
 from tapecast.io.notes import Notes
 from tapecast.io.numbers import is_number, parse_numbers
 from tapecast.io.raw import Raw
-from tapecast.io.times import DAY, MINUTE, Times, parse_column, parse_times
+from tapecast.io.times import Times, offsets_of, parse_column, parse_times
 from tapecast.io.updates import update_flags
 from tapecast.io.vendors.stamps import time_columns
 from tapecast.read_options import ReadOptions
@@ -35,7 +36,7 @@ def canonical_rows(raw: Raw, options: ReadOptions, notes: Notes) -> tuple[Layout
     prices = [
         fields[ours] for ours in ("open", "close", "bid_price_1", "ask_price_1", "price") if ours in fields
     ]
-    is_data = data_rows(raw, layout, [*prices, *layout.wide], times, options)
+    is_data = _data_rows(raw, layout, [*prices, *layout.wide], times, options)
     notes.count("that are not JSON objects", raw.broken_lines)
     if "series" in fields:
         is_data &= ~_other_securities(raw.frame[fields["series"]], is_data, notes)
@@ -74,8 +75,7 @@ def canonical_rows(raw: Raw, options: ReadOptions, notes: Notes) -> tuple[Layout
         rows = _to_long(raw.name, rows, closes)
     notes.rows_read += len(rows) + raw.broken_lines
     # Rows of one time keep their order, so a file with its newest row first is turned round.
-    east = 0 if times.offset is None else times.offset.fill_null(0).cast(pl.Int64) * MINUTE
-    change = (times.wall - east).diff()
+    change = (rows["timestamp"].to_physical() - offsets_of(rows)).diff()
     return layout, rows.reverse() if (change < 0).sum() > 2 * (change > 0).sum() else rows
 
 
@@ -92,7 +92,7 @@ def _settled(raw: Raw, options: ReadOptions, notes: Notes) -> tuple[Layout, Time
             f"{raw.name} has dates of its own, and {option('--date')} is for files without. Leave it out."
         )
     if not times.wall.count():
-        data_rows(raw, layout, list(layout.fields.values()), times, options)
+        _data_rows(raw, layout, list(layout.fields.values()), times, options)
     layout = with_prices(raw, layout, times.wall, notes.columns)
     said = set(named.fields.values())
     if inferred := [f"{ours}={theirs}" for ours, theirs in layout.fields.items() if theirs not in said]:
@@ -119,7 +119,7 @@ def check_has_rows(raw: Raw) -> None:
         raise InputError(f"{raw.name} has column names but no rows. Export it again, or leave it out.")
 
 
-def data_rows(
+def _data_rows(
     raw: Raw, layout: Layout, values: Sequence[str], times: Times, options: ReadOptions
 ) -> pl.Series:
     """Rows with a time. The others must be empty, have no number among `values`, or be totals at the end."""

@@ -1,8 +1,12 @@
 """Dates in their usual spellings. The order of day and month is settled over the whole column."""
 
 import datetime
+from dataclasses import dataclass
 
 import polars as pl
+
+SECOND = 1_000_000  # times are in microseconds
+MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 
 _WEEKDAY = r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+"
 # For each shape of date, once its separators are hyphens, the ways to read it.
@@ -23,14 +27,12 @@ _READINGS = {
 }
 
 
+@dataclass
 class AmbiguousDate(Exception):
-    """Every date of a column can be read in two ways. `example` is one whose readings differ."""
+    """Every date of a column can be read in two ways."""
 
-    def __init__(self, example: str, readings: list[datetime.date], formats: list[str]) -> None:
-        separator = next((letter for letter in example if not letter.isalnum()), "")
-        self.example = example
-        self.readings = " or ".join(f"{date.day} {date:%B %Y}" for date in readings)
-        self.formats = " or ".join(form.replace("-", separator) for form in formats)
+    example: str  # one whose readings differ
+    readings: dict[str, datetime.date]  # by format
 
 
 def parse_dates(text: pl.Series) -> pl.Series:
@@ -82,11 +84,12 @@ def _best_reading(spelled: pl.Series, plain: pl.Series, formats: list[str]) -> p
     }
     best, *alternatives = [form for form in formats if faults[form] == min(faults.values())]
     for alternative in alternatives:
-        differ = (readings[best] != readings[alternative]).arg_true()
-        if len(differ):
-            row = differ[0]
+        if len(differ := (readings[best] != readings[alternative]).arg_true()):
+            example = spelled[differ[0]]
+            separator = next((letter for letter in example if not letter.isalnum()), "")
             raise AmbiguousDate(
-                spelled[row], [readings[best][row], readings[alternative][row]], [best, alternative]
+                example,
+                {form.replace("-", separator): readings[form][differ[0]] for form in (best, alternative)},
             )
     return readings[best]
 

@@ -8,7 +8,7 @@ from typing import Protocol
 import polars as pl
 
 from tapecast.errors import InputError
-from tapecast.io.columns import Layout, is_index, is_known, key, named_keys
+from tapecast.io.columns import Layout, find_column, is_index, is_known, key, named_keys
 from tapecast.io.keys import holds_dates, is_no_date, symbols_of, with_keys
 from tapecast.io.numbers import is_number
 from tapecast.io.raw import Raw
@@ -34,6 +34,7 @@ _END = re.compile(
     r"(end|ending|to|thru|until|(opt)?out|exit|removed|left|delist(ing)?)(date|datetime|dt|time)?"
     r"|dateremoved|剔除日期"
 )
+_ROLES = {"publication_date": _PUBLISHED, "period": _PERIOD, "start": _START, "end": _END}
 _LABEL = r"(?i)^(?<year>(?:19|20)\d\d)(?:[-/ ]?(?:Q(?<quarter>[1-4])|M?(?<month>0[1-9]|1[0-2])))?$"
 
 Fields = dict[str, str]  # the columns of `date`, `timestamp` or both
@@ -74,21 +75,30 @@ def with_period_ends(raw: Raw, chosen: Mapping[str, str]) -> tuple[Raw, str | No
 
 
 def keys_of(raw: Raw, symbols: Symbols, chosen: Mapping[str, str], *, spells: bool) -> Keys:
-    """A publication date comes before a plain one, and that before a period's end."""
+    """Rows count from a spell's start, or else a publication date, a plain date, or last a period's end."""
     names = raw.frame.columns
     dates = [name for name in names if holds_dates(raw.frame[name])]
 
-    def named(ours: str, pattern: re.Pattern[str], among: list[str]) -> list[str]:
-        return [chosen[ours]] if ours in chosen else [name for name in among if pattern.fullmatch(key(name))]
+    def named(role: str, among: list[str]) -> list[str]:
+        return [chosen[role]] if role in chosen else [n for n in among if _ROLES[role].fullmatch(key(n))]
 
-    timed = [name for name in names if name in dates or is_no_date(raw.frame[name]).all()] if spells else []
-    starts, ends = named("start", _START, timed) * spells, named("end", _END, timed) * spells
-    unnamed = [n for n in dates if not (n in starts + ends or is_known(n) or _PUBLISHED.fullmatch(key(n)))]
-    if spells and not starts and len(unnamed + ends) == 2:  # of two dates, the first is the start
-        starts, ends = unnamed[:1], ends or unnamed[1:]
-    published = named("publication_date", _PUBLISHED, names)
+    def named_dates(role: str) -> list[str]:
+        """Beside such a name, serials and epochs are dates too. Spells may all be open."""
+        columns = map(raw.frame.get_column, named(role, names))
+        return named(
+            role, [c.name for c in columns if holds_dates(c, named=True) or (spells and is_no_date(c).all())]
+        )
+
+    published, periods, starts, ends = named("publication_date", names), [], [], []
     published.sort(key=lambda name: (name != chosen.get("date"), key(name) != "fanndate"))
-    periods = named("period", _PERIOD, dates) * (not spells)
+    if spells:
+        starts, ends = named_dates("start"), named_dates("end")
+        unnamed = [name for name in dates if name not in starts + ends + published and not is_known(name)]
+        if not starts and len(unnamed + ends) == 2:  # of two dates, the first is the start
+            starts, ends = unnamed[:1], ends or unnamed[1:]
+    else:
+        periods = named("period", dates) if dates else named_dates("period")
+
     free = [n for n in names if n not in published + periods + starts + ends and len(n) != 1]
     told = {ours: theirs for ours, theirs in chosen.items() if theirs not in published + periods}
     plain = named_keys(raw.name, [*dict.fromkeys([*free, *told.values()])], told)
@@ -96,34 +106,43 @@ def keys_of(raw: Raw, symbols: Symbols, chosen: Mapping[str, str], *, spells: bo
     if time is not None and ("date" in told if time in dates else is_index(time)):
         del plain["timestamp"]  # it only counts the rows, or the user chose another
     symbol = plain.pop("symbol", None)
-    symbol = told.get("symbol") or next((name for name in names if key(name) == "concode"), symbol)
-    clocks = [("start", {"date": name}) for name in starts[:1]]
-    clocks += [("published", {"date": name}) for name in published[:1]] + [("date", plain)] * bool(plain)
-    clocks += [("period", {"date": name}) for name in periods[:1]]
-    if not (symbol and clocks):  # then the values must tell
-        fields = (clocks[0][1] if clocks else {}) | ({"symbol": symbol} if symbol else {})
-        found = with_keys(raw, Layout("bars", fields), ReadOptions()).fields
-        words = [column.name for column in raw.frame if _holds_words(column)]
-        guesses = filter(None, [found.pop("symbol", None), *words])
-        symbol = symbol or next((n for n in guesses if symbols_in(raw, n, symbols).count()), None)
-        guess = found.get("date")
-        if symbol and guess and guess not in dates and raw.frame[symbol].is_unique().all():
-            # In a plain list, numbers that could be serials or epochs are shares or market values.
-            found = {} if is_number(raw.frame[guess]).all() else found
-        clocks = clocks or [("date", found)] * bool(found and not ends)
-    meaning, known = clocks[0] if clocks else ("date", {})
-    period = clocks[-1][1] if meaning == "published" and len(clocks) > 1 else {}
+    symbol = told.get("symbol") or find_column(names, "con_code") or symbol  # Tushare's index members
+
+    clocks = {
+        "start": _first(starts),
+        "published": _first(published),
+        "date": plain,
+        "period": _first(periods),
+    }
+    meaning = next((meaning for meaning, fields in clocks.items() if fields), "date")
+    known = clocks[meaning]
+    if not (symbol and known):
+        symbol, found = _by_values(raw, symbols, symbol, known)
+        known = known or ({} if ends else found)
+    period = (clocks["period"] or plain) if meaning == "published" else {}
     if ends:
-        meaning, period = "start", {"date": ends[0]}
-    taken = {symbol, *published, *periods, *ends, *(name for _, clock in clocks for name in clock.values())}
-    return Keys(
-        symbol,
-        known,
-        period,
-        meaning,
-        [name for name in dates if name not in taken],
-        [name for name in names if name not in taken and name not in dates and not _counts_rows(name)],
-    )
+        meaning, period = "start", _first(ends)
+    taken = {symbol, *published, *periods, *starts[:1], *ends, *plain.values(), *known.values()}
+    values = [name for name in names if name not in taken and name not in dates and not _counts_rows(name)]
+    return Keys(symbol, known, period, meaning, [name for name in dates if name not in taken], values)
+
+
+def _first(names: list[str]) -> Fields:
+    return {"date": names[0]} if names else {}
+
+
+def _by_values(raw: Raw, symbols: Symbols, symbol: str | None, known: Fields) -> tuple[str | None, Fields]:
+    """The symbols and the times, where names left either open."""
+    found = with_keys(
+        raw, Layout("bars", known | ({"symbol": symbol} if symbol else {})), ReadOptions()
+    ).fields
+    guesses = filter(None, [found.pop("symbol", None), *(one.name for one in raw.frame if _holds_words(one))])
+    symbol = symbol or next((name for name in guesses if symbols_in(raw, name, symbols).count()), None)
+    # In a plain list, numbers that could be serials or epochs are shares or market values.
+    is_list = symbol and "date" in found and raw.frame[symbol].is_unique().all()
+    if is_list and is_number(cells := raw.frame[found["date"]]).all() and not holds_dates(cells):
+        return symbol, {}
+    return symbol, found
 
 
 def _counts_rows(name: str) -> bool:

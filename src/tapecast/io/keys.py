@@ -23,7 +23,7 @@ _COMPACT_DATE = rf"^(19|20)[0-9]{{2}}{_MONTH_AND_DAY}([0-9]{{4,9}})?(\.0)?$"
 _EPOCH = r"^([3-9][0-9]{8}|1[0-9]{9})([0-9]{3})*(\.[0-9]+)?$"
 # A spreadsheet's serial, YYMMDD or YYYYMM.
 _SHORT_DATE = rf"^([2-5][0-9]{{4}}|[0-9]{{2}}{_MONTH_AND_DAY}|(19|20)[0-9]{{2}}(0[1-9]|1[0-2]))$"
-_NO_DATE = r"^[^0-9]*$|^9999|/9999$"  # words, or the year that stands for no end
+_NO_DATE = r"(?i)^(\W*|na[nt]?|n/a|null|none|present|current)$|^9999|/9999$"
 _TIME_OF_DAY = r"^[0-9]{1,2}:[0-9]{2}"
 _COMPACT_TIME_OF_DAY = r"^([01]?[0-9]|2[0-4])?[0-5]?[0-9](00)?$"
 
@@ -61,15 +61,15 @@ def with_keys(raw: Raw, layout: Layout, options: ReadOptions) -> Layout:
     return replace(layout, fields=fields)
 
 
-def holds_dates(values: pl.Series, date_format: str | None = None) -> bool:
-    """Whether most of the first cells are dates, and could be nothing else."""
-    if not _is_flat(values.dtype) or (values.dtype.is_float() and not (values > 1e7).any()):
+def holds_dates(values: pl.Series, date_format: str | None = None, *, named: bool = False) -> bool:
+    """By the first cells. Serials and epochs look like any number, so they must be `named` as dates."""
+    if not _is_flat(values.dtype) or (values.dtype.is_float() and not (named or (values > 1e7).any())):
         return False
     cells = values.drop_nulls().head(_SAMPLE_ROWS).cast(pl.String)
-    cells = cells.filter(~is_no_date(cells))
+    cells = cells.filter(cells.str.contains(r"\d") & ~is_no_date(cells))
     if _share(cells, _COMPACT_DATE) > 0.9:
         return True
-    if _share(cells, f"{_SPELLED_TIME}|{_SPELLED_MONTH}") <= 0.5:
+    if not named and _share(cells, f"{_SPELLED_TIME}|{_SPELLED_MONTH}") <= 0.5:
         return False
     try:
         times = parse_column(Raw("", cells.to_frame()), cells.name, ReadOptions(date_format=date_format))
@@ -79,6 +79,7 @@ def holds_dates(values: pl.Series, date_format: str | None = None) -> bool:
 
 
 def is_no_date(cells: pl.Series) -> pl.Series:
+    """An empty cell, or one that stands for no end, as the year 9999 does."""
     return cells.cast(pl.String).str.contains(_NO_DATE).fill_null(True)
 
 

@@ -10,6 +10,7 @@ import polars as pl
 
 from tapecast.errors import InputError, option
 from tapecast.io.columns import Layout, is_headerless, is_index, is_known, key, lacking, listed
+from tapecast.io.dates import MINUTE
 from tapecast.io.numbers import number_columns
 from tapecast.io.ohlc import (
     MOST_COLUMNS,
@@ -22,7 +23,6 @@ from tapecast.io.ohlc import (
     find_turnover,
 )
 from tapecast.io.raw import Array, Raw
-from tapecast.io.times import MINUTE
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 200_000
 _ORDERS = re.compile(r"ord(er)?(id|no|num|number|ref|type|kind|qty)|applseqnum|委托.*")

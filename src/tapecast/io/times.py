@@ -9,15 +9,10 @@ import polars as pl
 
 from tapecast.errors import InputError, option
 from tapecast.io.columns import Layout, key
-from tapecast.io.dates import AmbiguousDate, in_their_century, parse_dates
+from tapecast.io.dates import DAY, MINUTE, SECOND, AmbiguousDate, in_their_century, parse_dates
 from tapecast.io.raw import Raw
 from tapecast.io.vendors import futures
 from tapecast.read_options import ReadOptions
-
-SECOND = 1_000_000
-MINUTE = 60 * SECOND
-HOUR = 60 * MINUTE
-DAY = 24 * HOUR
 
 _ISO = re.compile(r"\d{4}([-./])\d\d[-./]\d\d(?:([T ])\d\d:\d\d:\d\d(?:\.\d+)?(Z?))?")
 _PARTS = (
@@ -43,10 +38,6 @@ class Times:
     dated: bool = True  # if not, they count from midnight
     offset: pl.Series | None = None  # minutes east of UTC, where the cells say
     trading_days: pl.Series | None = None  # where the date column turned out to hold them
-
-    @property
-    def utc(self) -> bool:
-        return self.offset is not None and not (self.offset != 0).any()
 
 
 def parse_times(raw: Raw, layout: Layout, options: ReadOptions) -> Times:
@@ -78,6 +69,11 @@ def parse_times(raw: Raw, layout: Layout, options: ReadOptions) -> Times:
     return replace(times, wall=days * DAY + times.wall, dated=True)
 
 
+def offsets_of(rows: pl.DataFrame) -> pl.Series | int:
+    """How many microseconds each canonical row's time is ahead of UTC, or 0 if it does not say."""
+    return rows["utc_offset"].fill_null(0).cast(pl.Int64) * MINUTE if "utc_offset" in rows else 0
+
+
 def _parse_dates(raw: Raw, name: str, options: ReadOptions) -> Times:
     """Small numbers in a column of dates are no times of day."""
     times = parse_column(raw, name, options)
@@ -104,10 +100,10 @@ def parse_column(raw: Raw, name: str, options: ReadOptions, *, dated_elsewhere: 
     if isinstance(values.dtype, pl.Duration):
         return Times(values.dt.total_microseconds(), dated=False)
     if isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone:
-        wall = _microseconds(values.dt.replace_time_zone(None))
-        return Times(wall, offset=((wall - _microseconds(values)) // MINUTE).cast(pl.Int16))
+        wall = values.dt.replace_time_zone(None).dt.epoch("us")
+        return Times(wall, offset=((wall - values.dt.epoch("us")) // MINUTE).cast(pl.Int16))
     if values.dtype.is_temporal():
-        return Times(_microseconds(values))
+        return Times(values.dt.epoch("us"))
     if values.dtype.is_nested() or values.dtype in (pl.Binary, pl.Object):
         raise InputError(f"{raw.name}: column {name!r} holds {values.dtype}. It must hold dates or times.")
 
@@ -117,11 +113,16 @@ def parse_column(raw: Raw, name: str, options: ReadOptions, *, dated_elsewhere: 
     try:
         times = _parse_text(text, options.date_format, may_be_time_of_day, may_be_short_date)
     except AmbiguousDate as doubt:
-        complaint = (
-            f"is {doubt.readings}, and no other date settles it. Pass {option('--date-format')} "
-            f"{doubt.formats}."
-        )
-        raise raw.fault(text, text.str.contains(doubt.example, literal=True), complaint) from None
+        cells = pl.concat([text, *raw.frame.select(pl.col(pl.String))])  # other columns may settle it
+        fits = {
+            form: cells.str.to_date(form, strict=False).count() for form in doubt.readings if "%Y" in form
+        }
+        if len(set(fits.values())) > 1:
+            return parse_column(raw, name, replace(options, date_format=max(fits, key=fits.__getitem__)))
+        readings = " or ".join(f"{date.day} {date:%B %Y}" for date in doubt.readings.values())
+        remedy = f"Pass {option('--date-format')} {' or '.join(doubt.readings)}."
+        wrong = text.str.contains(doubt.example, literal=True)
+        raise raw.fault(text, wrong, f"is {readings}, and no other date settles it. {remedy}") from None
     return replace(times, wall=times.wall.set(~times.wall.is_between(_FIRST, _LAST).fill_null(True), None))
 
 
@@ -154,7 +155,7 @@ def _parse_text(
         )
     short = may_be_short_date and sample.str.contains(r"^1?\d{6}$").sum() > len(sample) / 2
     if short and (dates := parse_dates(text)).count() > text.count() / 2:
-        return Times(_microseconds(dates))
+        return Times(dates.dt.epoch("us"))
     if sample.str.contains(r"^-?\d+([.,]\d+)?([eE]\+?\d+)?$").sum() > len(sample) / 2:
         return _parse_numbers(text.str.replace(",", ".", literal=True), may_be_time_of_day)
     return _parse_spelled(text, None)
@@ -168,7 +169,7 @@ def _in_named_zones(text: pl.Series) -> Times:
         there = times.wall.cast(pl.Datetime("us")).dt.replace_time_zone(
             zone, ambiguous="latest", non_existent="null"
         )
-        instants = _microseconds(there).zip_with(zones.eq_missing(zone), instants)
+        instants = there.dt.epoch("us").zip_with(zones.eq_missing(zone), instants)
     return replace(times, offset=((times.wall - instants) // MINUTE).cast(pl.Int16))
 
 
@@ -217,7 +218,7 @@ def _parse_spelled(text: pl.Series, date_format: str | None) -> Times:
         written = parts["date"]
         dates = written.str.to_date(date_format, strict=False) if date_format else parse_dates(written)
         dates = in_their_century(dates) if "%y" in (date_format or "") else dates
-        wall = _microseconds(dates) + parts["wall"]
+        wall = dates.dt.epoch("us") + parts["wall"]
     else:
         wall = parts["wall"].set(~bare.fill_null(False), None)
     rows = text.replace_strict(spelled, range(len(spelled)), default=None, return_dtype=pl.UInt32)
@@ -275,7 +276,3 @@ def _epochs_in(per_second: int, numbers: pl.Series, whole: pl.Series) -> pl.Seri
 
 def _in_utc(wall: pl.Series) -> Times:
     return Times(wall, offset=pl.repeat(0, len(wall), dtype=pl.Int16, eager=True))
-
-
-def _microseconds(values: pl.Series) -> pl.Series:
-    return values.dt.epoch("us")

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import math
 import re
 from collections.abc import Sequence
 
@@ -68,7 +69,8 @@ def read_text(name: str, contents: bytes, options: ReadOptions, rows_above: int 
 
 
 def as_utf8(name: str, data: bytes) -> bytes:
-    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+    match = min(matches, key=lambda one: one.encoding != "utf_8", default=None)  # UTF-8, or else the best
     if match is None:
         raise InputError(f"{name} is not text in UTF-8, UTF-16, GBK, Shift-JIS or Windows-1252. Use UTF-8.")
     if not re.search(r"\S", str(match)):

@@ -3,12 +3,10 @@
 import polars as pl
 
 from tapecast.io.columns import Layout, key
+from tapecast.io.dates import DAY, HOUR, SECOND
 from tapecast.io.raw import Raw
 
-_HALF_SECOND = 500_000
-_HOUR = 3_600_000_000
-_DAY = 24 * _HOUR
-_EVENING, _MORNING = 18 * _HOUR, 6 * _HOUR
+_EVENING, _MORNING = 18 * HOUR, 6 * HOUR
 # No other exchange has one digit for the year.
 _ZHENGZHOU = r"^[A-Z]{2}\d{3}([CP]\d+)?$|(?i:CZCE|XZCE|\.ZCE$)"
 
@@ -27,9 +25,7 @@ def evening_comes_first(symbols: pl.Series | None, days: pl.Series, time_of_day:
     rows = pl.DataFrame({"day": days, "time": time_of_day}).with_columns(symbol=symbols)
     back = rows.select(time, before=before).filter(time < pl.col("before"))
     rises = rows.select((time > before).sum()).item()
-    return (
-        0 < len(back) < rises / 2 and (back["before"] >= _EVENING).all() and (back["time"] < _DAY / 2).all()
-    )
+    return 0 < len(back) < rises / 2 and (back["before"] >= _EVENING).all() and (back["time"] < DAY / 2).all()
 
 
 def session_times(
@@ -49,7 +45,7 @@ def session_times(
         time_of_day = _with_half_seconds(symbols, time_of_day, zhengzhou)
     eve = days - 1 - 2 * ((days + 3) % 7 == 0).cast(pl.Int64)
     dates = (eve + small_hours.cast(pl.Int64)).zip_with(evening | small_hours, days)
-    return dates * _DAY + time_of_day, days
+    return dates * DAY + time_of_day, days
 
 
 def _has_earlier_action_day(raw: Raw, rows: pl.Series) -> bool:
@@ -64,8 +60,8 @@ def _has_earlier_action_day(raw: Raw, rows: pl.Series) -> bool:
 def _with_half_seconds(symbols: pl.Series, time_of_day: pl.Series, zhengzhou: pl.Series) -> pl.Series:
     """Zhengzhou stamps both ticks of a second alike. One that follows another came in its second half."""
     time = pl.col("time")
-    second = (time // (2 * _HALF_SECOND)).rle_id()
+    second = (time // SECOND).rle_id()
     follows = ~pl.struct("symbol", second).is_first_distinct() | (time.cum_max().over(second) > time)
-    moved = follows & zhengzhou & (time % (2 * _HALF_SECOND) == 0)
+    moved = follows & zhengzhou & (time % SECOND == 0)
     rows = pl.DataFrame({"symbol": symbols, "time": time_of_day})
-    return rows.select(time + _HALF_SECOND * moved.cast(pl.Int64)).to_series()
+    return rows.select(time + SECOND // 2 * moved.cast(pl.Int64)).to_series()

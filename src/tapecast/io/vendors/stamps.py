@@ -5,8 +5,9 @@ import re
 import polars as pl
 
 from tapecast.io.columns import Layout, is_headerless, key
+from tapecast.io.dates import DAY
 from tapecast.io.raw import Raw
-from tapecast.io.times import DAY, Times, parse_column
+from tapecast.io.times import Times, parse_column
 from tapecast.read_options import ReadOptions
 
 # The name of a time that opens its bar: Binance, CoinAPI, Polygon and Alpaca, CryptoDataDownload, Databento,
@@ -53,4 +54,4 @@ def _is_binance_or_metatrader(raw: Raw, layout: Layout, times: Times) -> bool:
     """Without a header, bare epochs are a crypto exchange's, and dates such as 2024.03.04 MetaTrader's."""
     cells = raw.frame[layout.fields.get("date", layout.fields.get("timestamp", "1"))]
     first = str(cells.filter(times.wall.is_not_null())[0])
-    return bool(re.match(r"\d{4}\.\d\d\.\d\d", first) or (times.utc and first[:9].isdigit()))
+    return bool(re.match(r"\d{4}\.\d\d\.\d\d", first) or (times.offset is not None and first[:9].isdigit()))

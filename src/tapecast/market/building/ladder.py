@@ -101,10 +101,7 @@ def show(ladder: Array, counts: Array, book: Array) -> None:
 def _set_level(ladder: Array, side: int, count: int, price: float, size: float) -> int:
     """Returns the side's new number of levels."""
     prices, sizes = ladder[side, 0], ladder[side, 1]
-    at, above = 0, count
-    while at < above:
-        middle = (at + above) // 2
-        at, above = (middle + 1, above) if prices[middle] < price else (at, middle)
+    at = np.searchsorted(prices[:count], price)
     held = at < count and prices[at] == price
     if held and size == 0:
         for level in range(at, count - 1):

@@ -9,11 +9,12 @@ import polars as pl
 
 from tapecast.errors import InputError
 from tapecast.io.notes import Notes
+from tapecast.io.times import offsets_of
 from tapecast.market.building.ladder import DEPTH, NEVER, STATE, apply_updates, show
 from tapecast.market.market import LEVEL_FIELDS, Array
 from tapecast.market.time.clock import EARLIEST
 
-_SECOND_MS, _MINUTE_US = 1000, 60_000_000
+_SECOND_MS = 1000
 _IDS = ("update_id", "previous_id")
 _UPDATE_COLUMNS = ("is_bid", "price", "size", "snapshot", *_IDS)
 
@@ -110,7 +111,9 @@ class _Book:
         if rows.is_empty():
             return rows
         rows = rows.with_columns(pl.lit(np.nan).alias(name) for name in _IDS if name not in rows)
-        instants = rows["timestamp"].to_physical() - _offset_us(rows)
+        instants = rows["timestamp"].to_physical() - offsets_of(
+            rows
+        )  # local times run backwards when the clocks do
         updates = [column.to_numpy(writable=True) for column in (instants, *rows[_UPDATE_COLUMNS])]
         held = self._counts.max()
         ladder = np.empty((2, 2, held + len(rows)))
@@ -146,10 +149,5 @@ def _as_rows(others: pl.DataFrame, times_us: Array, books: Array) -> pl.DataFram
         for level in range(depth)
         for field, name in enumerate(LEVEL_FIELDS)
     ]
-    times = pl.Series("timestamp", times_us) + _offset_us(others)
+    times = pl.Series("timestamp", times_us) + offsets_of(others)
     return others.with_columns(times.cast(others["timestamp"].dtype), *levels)
-
-
-def _offset_us(rows: pl.DataFrame) -> pl.Series | int:
-    """Rows go by instants, since local times run backwards when the clocks do."""
-    return rows["utc_offset"].fill_null(0).cast(pl.Int64) * _MINUTE_US if "utc_offset" in rows else 0
