@@ -15,7 +15,6 @@ from tapecast.market.cleaning.book_table import QuoteJudge, duplicates
 from tapecast.market.cleaning.faults import HIGHEST_PRICE
 from tapecast.market.market import BOOK_FIELDS, DAY_MS, Array, Clock, Market
 from tapecast.market.time import clock as rule
-from tapecast.market.time.as_of import latest_rows
 from tapecast.market.time.durations import format_duration, format_step
 from tapecast.names import listed
 
@@ -129,7 +128,6 @@ class BookCleaner:
             if self._clock and self._clock.events:
                 remedy = f"Give {option('--every')} fewer events. {remedy}"
             raise notes.nothing_left(remedy)
-        self._judge.finish()
         if self._replaced or self._carried:
             notes.tell(
                 f"Each step of {format_step(self._clock)} shows the last row at or before it: "
@@ -223,7 +221,7 @@ def without_halts(market: Market, rows: pl.DataFrame) -> Market:
     """Rows in a halt are marked `halted`. Steps at which every symbol is halted become a break."""
     if "halted" not in rows or not rows["halted"].any():
         return market
-    latest = latest_rows(market, rows["timestamp"], rows["symbol"])
+    latest = rule.latest_rows(market, rows["timestamp"], rows["symbol"])
     market = without(market, (latest >= 0) & rows["halted"].fill_null(False).to_numpy()[latest])
     kept = np.asarray(market.present.any(1))
     if not kept.any():

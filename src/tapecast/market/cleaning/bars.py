@@ -129,7 +129,9 @@ def _judge_move(
     if state.rows:
         stated, evidence = splits.stated_split(bar, state, overnight)
         before, hole = state.close * math.exp(-stated), time - state.time
-    volume, after_pause = splits.relative_volume(bar, state), overnight or hole > _HOUR_MS
+    # The logarithm of the volume over the usual one; NaN if either is unknown.
+    volume = math.log(bar.volume) - state.usual_log_volume if bar.volume > 0 and state.volume_days else np.nan
+    after_pause = overnight or hole > _HOUR_MS
     change, real = math.log(bar.close / before), _is_real(bar, before, volume, crowd)
 
     ratio, return_stated = 0.0, evidence == Evidence.STATED_RETURN.value  # the ratio that the gap suggests
@@ -137,13 +139,13 @@ def _judge_move(
         ratio = splits.apparent_split(bar, before, state)
     # On the day of a crash, a gap far beyond the crowd's may still be a split. Funds also split together.
     crashed = real and (-ratio / crowd < 2 or _is_real(bar, before, volume, 0.0))
-    clear = ratio != 0 and splits.is_clear_split(bar, ratio, state)
+    clear = ratio != 0 and splits.is_clear_split(bar, ratio, volume, state)
     confirmed = ratio != 0 and ((crashed and not clear) or splits.is_denied(bar, ratio, evidence))
     ratio = 0.0 if confirmed else ratio
     is_split = ratio != 0 and (unadjusted or (clear and not crashed))
 
     plausible = _plausible_move(state, after_pause, volume > _HEAVY_VOLUME)
-    lacks_volume = hole < _LONGEST_HOLIDAY_MS and _lacks_volume(bar, before, state, after_pause)
+    lacks_volume = hole < _LONGEST_HOLIDAY_MS and _lacks_volume(bar, before, volume, state, after_pause)
     fits = real or (_move(bar, before, state) <= plausible and not lacks_volume)
     steady, masked = math.log(bar.high / bar.low) <= plausible, False
     if return_stated:
@@ -155,7 +157,7 @@ def _judge_move(
         masked = True
     else:
         if not bar.confirmed:
-            if _outliers_before(bar, time, state, ratio, is_split) < _to_confirm(change) or not steady:
+            if not (_has_lasted(bar, time, change, state, ratio, is_split) and steady):
                 return Fault.IMPLAUSIBLE.value
             ratio, is_split = state.outlier_split, state.outlier_is_split
         confirmed, unexplained = not is_split, not volume > _HEAVY_VOLUME
@@ -218,9 +220,9 @@ def _plausible_move(state: Any, after_pause: bool, heavy: bool) -> float:
 
 
 @kernel
-def _lacks_volume(bar: Bar, before: float, state: Any, after_pause: bool) -> bool:
+def _lacks_volume(bar: Bar, before: float, volume: float, state: Any, after_pause: bool) -> bool:
     """Real moves of some size bring volume, unless the symbol is turbulent anyway."""
-    volume, top = splits.relative_volume(bar, state), max(bar.open, bar.close)
+    top = max(bar.open, bar.close)
     if 0 < math.log(before / top) < 2 * volume:  # more shares at a lower price, as after a spin-off
         before = top
     largest = max(_QUIET_MOVE if after_pause else _QUIET_MOVE_WITHIN_AN_HOUR, 6 * state.largest_move)
@@ -246,21 +248,14 @@ def _body(bar: Bar, before: float) -> float:
 
 
 @kernel
-def _to_confirm(change: float) -> int:
-    """How many bars at a new price are set aside before it is believed."""
-    return 3 if abs(change) > _LARGEST_MOVE else 1
-
-
-@kernel
-def _outliers_before(bar: Bar, time: int, state: Any, ratio: float, is_split: bool) -> int:
-    """Count an implausible bar, and give how many came just before it at about its price."""
-    if state.outliers and time == state.outlier_time:
-        return int(state.outliers - 1)
-    apart = abs(math.log(bar.close / state.outlier_close)) if state.outliers and state.rows else np.inf
-    if not apart < abs(math.log(bar.close / state.close)) / 2:
-        state.outliers, state.outlier_split, state.outlier_is_split = 0, ratio, is_split
-    state.outliers, state.outlier_time, state.outlier_close = state.outliers + 1, time, bar.close
-    return int(state.outliers - 1)
+def _has_lasted(bar: Bar, time: int, change: float, state: Any, ratio: float, is_split: bool) -> bool:
+    """Count an implausible bar, and say whether enough came just before it at about its price."""
+    if not (state.outliers and time == state.outlier_time):
+        apart = abs(math.log(bar.close / state.outlier_close)) if state.outliers and state.rows else np.inf
+        if not apart < abs(math.log(bar.close / state.close)) / 2:
+            state.outliers, state.outlier_split, state.outlier_is_split = 0, ratio, is_split
+        state.outliers, state.outlier_time, state.outlier_close = state.outliers + 1, time, bar.close
+    return bool(state.outliers > (3 if abs(change) > _LARGEST_MOVE else 1))
 
 
 @kernel

@@ -21,7 +21,6 @@ class QuoteJudge:
         self._states = np.zeros(len(symbols), QUOTE_STATE)
         self._venues = pl.DataFrame()
         self._jumps: list[tuple[int, int, float, bool]] = []  # time, symbol, return and whether it is masked
-        self._bad_rows: list[tuple[int, int, int, int]] = []  # time, symbol, file and row
 
     def usable(self, table: pl.DataFrame) -> Array:
         """The numbers of the rows that are kept, by symbol and time."""
@@ -41,8 +40,9 @@ class QuoteJudge:
         for fault, reason in REASONS.items():
             self._notes.count(reason, int(np.count_nonzero(verdicts == fault)))
         known = table.select(pl.col("timestamp").to_physical(), "symbol", "file", "row")
-        implausible = known[rows[verdicts == Fault.IMPLAUSIBLE]]
-        self._bad_rows += implausible.sort(pl.all()).head(MOST_LISTED - len(self._bad_rows)).rows()
+        implausible = known[rows[verdicts == Fault.IMPLAUSIBLE]].sort(pl.all())
+        for time, symbol, file, row in implausible.head(MOST_LISTED - len(self._notes.bad_rows)).rows():
+            self._notes.list_row(self._symbols[symbol], _date(time), REASONS[Fault.IMPLAUSIBLE], file, row)
         for place in np.flatnonzero(verdicts < 0):
             time, symbol, *_ = known.row(int(rows[place]))
             self._jumps.append((time, symbol, float(changes[place]), verdicts[place] == MASKED_JUMP))
@@ -60,10 +60,6 @@ class QuoteJudge:
             )
         self._jumps = []
         return masked
-
-    def finish(self) -> None:
-        for time, symbol, file, row in self._bad_rows:
-            self._notes.list_row(self._symbols[symbol], _date(time), REASONS[Fault.IMPLAUSIBLE], file, row)
 
 
 def duplicates(table: pl.DataFrame, rows: Array, times: Array, symbol_ids: Array, clock: Clock) -> Array:

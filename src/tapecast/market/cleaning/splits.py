@@ -92,12 +92,12 @@ def apparent_split(bar: Bar, before: float, state: Any) -> float:
 
 
 @kernel
-def is_clear_split(bar: Bar, ratio: float, state: Any) -> bool:
+def is_clear_split(bar: Bar, ratio: float, volume: float, state: Any) -> bool:
     """Whether a gap at this ratio leaves little doubt: it is large, and the range and turnover are calm."""
     span = math.log(bar.high / bar.low)
     calm = span > 0 and span <= _CALM_RANGE * max(state.usual_range, state.usual_gap)
     # Some vendors adjust the volume and not the prices, so after a reverse split it need not have fallen.
-    fitting = relative_volume(bar, state) - max(ratio, 0) <= _CALM_TURNOVER
+    fitting = volume - max(ratio, 0) <= _CALM_TURNOVER
     return bool(abs(ratio) > _LARGE_SPLIT and calm and fitting)
 
 
@@ -106,12 +106,6 @@ def is_denied(bar: Bar, ratio: float, evidence: int) -> bool:
     """Whether to believe data that states no split. Vendors do miss some, which a large gap then shows."""
     closes_alone = bar.high == bar.low and not bar.volume
     return bool(evidence != Evidence.NONE.value and (0 < ratio < _SMALL_SPLIT or closes_alone))
-
-
-@kernel
-def relative_volume(bar: Bar, state: Any) -> float:
-    """The logarithm of the volume over the usual one; NaN if either is unknown."""
-    return math.log(bar.volume) - state.usual_log_volume if bar.volume > 0 and state.volume_days else np.nan
 
 
 @kernel

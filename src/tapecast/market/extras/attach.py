@@ -28,7 +28,7 @@ from tapecast.market.formulas.compute import SavedFormulas, with_formulas
 from tapecast.market.formulas.parser import Program
 from tapecast.market.formulas.sources import named_formulas
 from tapecast.market.market import Array, Market
-from tapecast.market.time.as_of import latest_rows
+from tapecast.market.time.clock import latest_rows
 from tapecast.names import listed, name_list
 from tapecast.read_options import ReadOptions
 

@@ -25,7 +25,7 @@ from tapecast.market.extras.known import (
     seen_from,
 )
 from tapecast.market.market import BAR_FIELDS, BOOK_FIELDS, DAY_MS, Array, Market
-from tapecast.market.time.as_of import latest_rows
+from tapecast.market.time.clock import latest_rows
 from tapecast.market.time.durations import format_duration
 from tapecast.names import listed
 from tapecast.read_options import ReadOptions

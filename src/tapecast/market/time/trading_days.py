@@ -38,9 +38,8 @@ def with_trading_days(market: Market, *, named: bool = False, before: Before | N
         if not before:
             after_pause[0] = _opens_a_night(market)
         evening = market.starts & after_pause & (times % DAY_MS >= _EVENING_MS)
-        days[evening] = np.busday_offset((days[evening] + 1).astype("datetime64[D]"), 0, "forward").astype(
-            int
-        )
+        tomorrow = (days[evening] + 1).astype("datetime64[D]")
+        days[evening] = np.busday_offset(tomorrow, 0, "forward").astype(int)
     if before:
         days = np.maximum(days, before[1])
     return replace(market, days=np.maximum.accumulate(days).astype("datetime64[D]"))

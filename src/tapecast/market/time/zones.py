@@ -16,7 +16,7 @@ import polars as pl
 
 from tapecast.errors import InputError, option
 from tapecast.market.exchanges import instrument
-from tapecast.market.market import Array, Kind, Zones, offset_name
+from tapecast.market.market import Kind, Zones, offset_name
 
 MINUTE_MS = 60_000
 _EVENING = 11  # Auckland's summer midnight, in hours of UTC
@@ -54,13 +54,11 @@ def shown_in(instants: pl.Expr, zone: str) -> pl.Expr:
     return instants.dt.convert_time_zone(zone).dt.replace_time_zone(None)
 
 
-def in_utc(times: pl.Expr, zone: str, ambiguous: pl.Expr | None = None) -> pl.Expr:
-    """Null for a time that the zone skips. One that it repeats is the later, unless `ambiguous` says."""
+def _in_utc(times: pl.Expr, zone: str, ambiguous: pl.Expr) -> pl.Expr:
+    """Null for a time that the zone skips."""
     if zone[0] in "+-":
         return times - timedelta(minutes=offset_minutes(zone))
-    which = pl.lit("latest") if ambiguous is None else ambiguous
-    local = times.dt.replace_time_zone(zone, ambiguous=which, non_existent="null")
-    return local.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    return shown_in(times.dt.replace_time_zone(zone, ambiguous=ambiguous, non_existent="null"), "UTC")
 
 
 def localized(table: pl.DataFrame, zones: dict[str, str], kind: Kind) -> pl.DataFrame:
@@ -75,7 +73,7 @@ def localized(table: pl.DataFrame, zones: dict[str, str], kind: Kind) -> pl.Data
     for zone in sorted(set(zones.values())):
         there = _SYMBOL.is_in([symbol for symbol, own in zones.items() if own == zone])
         table = table.with_columns(
-            instant=pl.when(there).then(pl.coalesce(_INSTANT, in_utc(_TIME, zone, ambiguous)))
+            instant=pl.when(there).then(pl.coalesce(_INSTANT, _in_utc(_TIME, zone, ambiguous)))
         )
         if len(skipped := table.filter(there, pl.col("instant").is_null())):
             raise InputError(
@@ -126,18 +124,15 @@ def followed(zones: Zones, instant_ms: int, offset: int, before_ms: int | None) 
     return replace(zones, offsets=(*zones.offsets, (instant_ms, offset)))
 
 
-def offsets_at(zones: Zones, instants_ms: Array) -> Array:
-    firsts, offsets = np.array(zones.offsets).T
-    return offsets[(np.searchsorted(firsts, instants_ms, "right") - 1).clip(0)]
-
-
 def on_one_clock(table: pl.DataFrame, zones: Zones) -> pl.DataFrame:
     """Without `utc_offset`. Rows that have none stay as written."""
     if "utc_offset" not in table:
         return table
     if zones.offsets:
         instants = table.select(_INSTANT.dt.epoch("ms").fill_null(0)).to_series().to_numpy()
-        shift = pl.duration(minutes=pl.Series(offsets_at(zones, instants)) - _UTC_OFFSET)
+        firsts, offsets = np.array(zones.offsets).T
+        shown = offsets[(np.searchsorted(firsts, instants, "right") - 1).clip(0)]
+        shift = pl.duration(minutes=pl.Series(shown) - _UTC_OFFSET)
         table = table.with_columns(timestamp=pl.coalesce(_TIME + shift, _TIME))
     return table.drop("utc_offset")
 
