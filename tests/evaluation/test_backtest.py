@@ -143,7 +143,7 @@ def test_each_stock_has_its_own_profit_and_can_be_traded_alone():
     assert {symbol: one["profit"] for symbol, one in stocks.items()} == {"600000.SH": 244, "600001.SH": -366}
     assert figures(backtest(run, "none", target="sh600001", model="m"))["profit"] == -366
     with pytest.raises(InputError, match="no forecasts of 'X'"):
-        backtest(run, target="X")
+        backtest(run, targets="X")
 
 
 def costs_by_way(rows, rules="none", **order):

@@ -12,6 +12,7 @@ from sklearn.metrics import mean_absolute_error, mean_squared_error
 from tapecast import backtest
 from tapecast.errors import InputError
 from tapecast.evaluation.leaderboard import leaderboard
+from tapecast.evaluation.scoring import tallies
 from tapecast.evaluation.scoring.metrics import METRICS, PerStock
 from tapecast.evaluation.scoring.scores import compute_metrics
 from tapecast.market.simulator import simulate_bars, simulate_books
@@ -110,6 +111,18 @@ def test_the_edge_is_what_the_strongest_forecasts_earn():
     assert (found["edge_bp"], found["spread_bp"]) == pytest.approx(
         [1e4 * values[strongest[:, 1], 1].mean() for values in (np.abs(actual), spread)]
     )
+
+
+def test_a_models_figures_do_not_depend_on_which_others_are_scored(monkeypatch):
+    """More models make smaller parts, from which a long run's strongest forecasts are sampled."""
+    for name, value in {"ROWS_AT_ONCE": 2_000, "_FEWEST_CELLS": 1, "_SAMPLE_ROWS": 400}.items():
+        monkeypatch.setattr(tallies, name, value)
+    simulation = simulate_books(days=1)
+    alone, among = (
+        score_of(make_run(simulation.market, {(name, 5): simulation.expected(5) for name in names}), "m")
+        for names in ("m", "mabcd")
+    )
+    assert among["by_seed"]["m"] == pytest.approx(alone["by_seed"]["m"])
 
 
 def test_the_verdict_names_the_stocks_whose_edge_is_above_their_spread():

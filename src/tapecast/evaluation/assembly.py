@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from tapecast.digests import versions
 from tapecast.errors import InputError, option
 from tapecast.evaluation.outside import FURTHER, OPTIONAL, OutsideForecasts, each_horizon
-from tapecast.evaluation.panel import CELL, NO_CHANGE, ROW, Table, collected, distinct
+from tapecast.evaluation.panel import CELL, NO_CHANGE, ROW, AnyFrame, collected, distinct
 from tapecast.evaluation.quotes import quote_parts
 from tapecast.evaluation.records import Details, Failure, Fit, Reading, RunSettings, thresholds_of
 from tapecast.evaluation.run import Run
@@ -50,7 +50,7 @@ def run_settings(market: Source, first: int, stop: int, /, **chosen: Any) -> Run
 
 
 def make_run(
-    forecasts: Table,
+    forecasts: AnyFrame,
     market: Source,
     first: int,
     stop: int,
@@ -142,7 +142,7 @@ def _cautions(
         yield f"Held-out data showed little signal, so forecasts of {shrunk} were shrunk to under half."
 
 
-def _beside(market: StoredMarket, parts: Iterable[Table]) -> Table:
+def _beside(market: StoredMarket, parts: Iterable[AnyFrame]) -> AnyFrame:
     """One table on disk, in the folder of a market too large for memory."""
     folder, scans = Path(tempfile.mkdtemp(dir=market.folder)), []
     for number, part in enumerate(parts):
@@ -152,8 +152,8 @@ def _beside(market: StoredMarket, parts: Iterable[Table]) -> Table:
 
 
 def _with_outside(
-    table: Table, sources: Sequence[OutsideForecasts], settings: RunSettings
-) -> tuple[Table, RunSettings, list[str]]:
+    table: AnyFrame, sources: Sequence[OutsideForecasts], settings: RunSettings
+) -> tuple[AnyFrame, RunSettings, list[str]]:
     """All forecasts on the rows that they share, with notes. No-change's rows say what can be scored."""
     offered = collected(table.lazy().filter(_MODEL == NO_CHANGE).select(*CELL, "price", "actual"))
     taken = set(distinct(table, "model"))

@@ -11,8 +11,8 @@ from tapecast.market.market import Array
 NO_CHANGE = "no-change"
 ROW, CELL = ["symbol", "timestamp"], ["symbol", "timestamp", "horizon"]
 
-Table = pl.DataFrame | pl.LazyFrame
-Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+AnyFrame = pl.DataFrame | pl.LazyFrame
+SameFrame = TypeVar("SameFrame", pl.DataFrame, pl.LazyFrame)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Panel:
     symbols: tuple[str, ...]
 
     @classmethod
-    def of(cls, table: Table) -> "Panel":
+    def of(cls, table: AnyFrame) -> "Panel":
         times = distinct(table, "timestamp").sort().to_numpy().astype("datetime64[ms]")
         return cls(times, tuple(sorted(distinct(table, "symbol"))))
 
@@ -31,7 +31,7 @@ class Panel:
         """Whether a row lies within the grid's span of time."""
         return pl.col("timestamp").is_between(self.times[0].item(), self.times[-1].item())
 
-    def arrays(self, source: Table, *columns: str | pl.Expr) -> list[Array]:
+    def arrays(self, source: AnyFrame, *columns: str | pl.Expr) -> list[Array]:
         """One float array per column, NaN where the table has no value. Rows off the grid are left out."""
         schema, empty = source.collect_schema(), pl.lit(None, pl.Float64)
         chosen = (empty.alias(one) if isinstance(one, str) and one not in schema else one for one in columns)
@@ -48,27 +48,27 @@ class Panel:
         return arrays
 
 
-def collected(table: Table) -> pl.DataFrame:
+def collected(table: AnyFrame) -> pl.DataFrame:
     """The streaming engine holds the result, and little of what it was made from."""
     return table if isinstance(table, pl.DataFrame) else table.collect(engine="streaming")
 
 
-def distinct(table: Table, column: str | pl.Expr) -> pl.Series:
+def distinct(table: AnyFrame, column: str | pl.Expr) -> pl.Series:
     """In the order of first appearance."""
     return collected(table.select(column).unique(maintain_order=True)).to_series()
 
 
-def calendar(quotes: Table) -> pl.DataFrame:
+def calendar(quotes: AnyFrame) -> pl.DataFrame:
     """Each step's `timestamp`, `day` and `stretch`, in order."""
     steps = collected(quotes.lazy().group_by("timestamp").agg(pl.col("day", "stretch").min()))
     return steps.cast({"timestamp": pl.Datetime("ms"), "day": pl.Date}).sort("timestamp")
 
 
-def rows_of(forecasts: Frame, model: str, horizon: int) -> Frame:
+def rows_of(forecasts: SameFrame, model: str, horizon: int) -> SameFrame:
     return forecasts.filter(pl.col("model") == model, pl.col("horizon") == horizon)
 
 
-def scored_rows(forecasts: Frame, horizon: int) -> Frame:
+def scored_rows(forecasts: SameFrame, horizon: int) -> SameFrame:
     """The rows that every model is scored on. Their `price` is the price at the time."""
     return rows_of(forecasts, NO_CHANGE, horizon).drop_nulls("actual")
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from tapecast.evaluation.panel import Panel, Table, calendar, distinct
+from tapecast.evaluation.panel import AnyFrame, Panel, calendar, distinct
 from tapecast.io.columns import key
 from tapecast.market.market import BAR_FIELDS, RARE_FIELDS, STAMP_MOVED, STAMP_ZONE, Market
 from tapecast.market.store import Source, part_bounds
@@ -35,7 +35,7 @@ def quote_parts(market: Source, first: int, stop: int) -> Iterator[pl.DataFrame]
         stretches += int(part.starts.sum())
 
 
-def quoted_bars(quotes: Table, step_ms: int) -> Market:
+def quoted_bars(quotes: AnyFrame, step_ms: int) -> Market:
     """A run's quotes of bars as a `Market` again, so that labels can be asked about them."""
     panel, steps, schema = Panel.of(quotes), calendar(quotes), quotes.collect_schema()
     names = [*BAR_FIELDS, *(name for name in RARE_FIELDS if name in schema)]
@@ -55,7 +55,7 @@ def quoted_bars(quotes: Table, step_ms: int) -> Market:
     )
 
 
-def with_own_columns(market: Market, quotes: Table, wanted: Sequence[str], most: int) -> Market:
+def with_own_columns(market: Market, quotes: AnyFrame, wanted: Sequence[str], most: int) -> Market:
     """The quoted bars with the user's own columns: all of them, or beyond `most` those that are wanted."""
     schema, columns, categories = quotes.collect_schema(), {}, {}
     names = [name for name in schema if name not in _NOT_OWN]
@@ -68,13 +68,13 @@ def with_own_columns(market: Market, quotes: Table, wanted: Sequence[str], most:
     return replace(market, extras=dict(zip(columns, arrays, strict=True)), categories=categories)
 
 
-def coded(quotes: Table, name: str) -> tuple[tuple[str, ...], pl.Expr]:
+def coded(quotes: AnyFrame, name: str) -> tuple[tuple[str, ...], pl.Expr]:
     """The labels of one of the user's columns, and each row's place among them."""
     column = _column(quotes, name).cast(pl.String)
     labels = tuple(distinct(quotes, column).drop_nulls().sort())
     return labels, column.cast(pl.Enum(labels)).to_physical()
 
 
-def _column(quotes: Table, name: str) -> pl.Expr:
+def _column(quotes: AnyFrame, name: str) -> pl.Expr:
     place = quotes.collect_schema().names().index(name)  # a name could be taken for a pattern
     return pl.nth(place).alias(str(place))

@@ -16,7 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 from tapecast.digests import file_checksum, json_checksum
 from tapecast.errors import InputError
 from tapecast.evaluation.leaderboard import leaderboard_frame, score_tables, verdict_lines
-from tapecast.evaluation.panel import Table
+from tapecast.evaluation.panel import AnyFrame
 from tapecast.evaluation.records import Details, Failure, Metrics, RunSettings
 from tapecast.names import listed
 from tapecast.outputs import RUN_MARKER, new_folder, write_parquet
@@ -44,8 +44,8 @@ class Run:
     metrics, settings, details: the three JSON files, as `tapecast.evaluation.records` describes them.
     """
 
-    forecast_source: Table
-    quote_source: Table
+    forecast_source: AnyFrame
+    quote_source: AnyFrame
     metrics: Metrics
     settings: RunSettings
     details: Details

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import compress
 
 import polars as pl
 
@@ -68,9 +69,7 @@ class ReportContext:
     @cached_property
     def r2_by_symbol(self) -> dict[str, float]:
         """The best model's, highest first, for the stocks that count in its mean."""
-        counted = {
-            symbol for symbol, on in zip(self.tallies.panel.symbols, self.tallies.counted, strict=True) if on
-        }
+        counted = set(compress(self.tallies.panel.symbols, self.tallies.counted))
         found = {symbol: R2.of(own) for symbol, own in self.best["by_symbol"].items() if symbol in counted}
         known = [(symbol, r2) for symbol, r2 in found.items() if r2 is not None]
         return dict(sorted(known, key=lambda pair: -pair[1]))

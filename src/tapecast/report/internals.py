@@ -47,25 +47,15 @@ def decompositions(run: Run, lengths: Sequence[int], title: str) -> list[Chart]:
     """For each length, one stock's prices and their modes, from the stretch in which it moves most."""
     from tapecast.decompose import ceemdan  # loads Numba, which most reports do not need
 
-    columns, noun = (
-        ("close", "closes") if run.settings["kind"] == "bars" else ("^(bid|ask)_price_1$", "mid-prices")
-    )
-    price = pl.mean_horizontal(columns)
+    is_book = run.settings["kind"] == "book"
+    price = pl.mean_horizontal("^(bid|ask)_price_1$" if is_book else "close")
     prices = run.quote_source.lazy().select("symbol", "stretch", "timestamp", price=price).drop_nulls()
-    stretches = prices.group_by("symbol", "stretch").agg(
-        pl.len(), range=pl.col("price").max() / pl.min("price")
-    )
-    chosen = (
-        collected(
-            stretches.filter(
-                pl.col("symbol").is_in(run.settings["targets"]), pl.col("len") >= SHORTEST_WINDOW
-            )
-        )
-        .sort("range", "symbol", "stretch", descending=True)
-        .unique("symbol", keep="first", maintain_order=True)
-    )
-    charts = []
-    for (symbol, stretch, *_), length in zip(sorted(chosen.head(len(lengths)).rows()), lengths, strict=False):
+    stretches = prices.group_by("symbol", "stretch").agg(pl.len(), range=pl.max("price") / pl.min("price"))
+    usable = pl.col("symbol").is_in(run.settings["targets"]) & (pl.col("len") >= SHORTEST_WINDOW)
+    widest = collected(stretches.filter(usable)).sort("range", "symbol", "stretch", descending=True)
+    chosen = widest.unique("symbol", keep="first", maintain_order=True).head(len(lengths)).sort("symbol")
+    charts, noun = [], "mid-prices" if is_book else "closes"
+    for (symbol, stretch, *_), length in zip(chosen.rows(), lengths, strict=False):
         window = collected(prices.filter(symbol=symbol, stretch=stretch)).sort("timestamp").tail(length)
         times, values = window["timestamp"].to_numpy(), window["price"].to_numpy()
         *modes, trend = ceemdan(values)

@@ -3,12 +3,11 @@
 import html
 import json
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
 from pathlib import Path, PurePath
 from typing import Any
 
 import plotly.graph_objects as go
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from tapecast.evaluation.backtest import Backtest, backtest
@@ -18,7 +17,7 @@ from tapecast.evaluation.records import Reading, horizon_label
 from tapecast.evaluation.run import Run, Saved
 from tapecast.market.market import DAY_MS
 from tapecast.outputs import check_file, new_file
-from tapecast.presentation import MISSING, Chart, Section, Table, number
+from tapecast.presentation import Chart, Section, Table, filled, number
 from tapecast.report.context import ReportContext
 from tapecast.report.forecasts import classes_section, forecast_section
 from tapecast.report.internals import importance_section, internals_section, lead_lag_section
@@ -63,20 +62,14 @@ def write_report(
 
 def render(sections: Sequence[Section], **header: Any) -> str:
     """The page. `header` has the template's `verdict`, `findings`, `subject`, `simulated` and `tiles`."""
+    assets = PackageLoader("tapecast.report", "assets")
     environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=assets, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(cell=_cell, plain_figure=_plain_figure)
     environment.tests["chart"] = lambda part: isinstance(part, Chart)
-    assets = files("tapecast.report") / "assets"
-    return environment.from_string((assets / "report.html").read_text("utf-8")).render(
-        header,
-        sections=sections,
-        template=TEMPLATE,
-        chart_height=CHART_HEIGHT,
-        css=(assets / "report.css").read_text("utf-8"),
-        script=(assets / "report.js").read_text("utf-8"),
-        plotly=get_plotlyjs(),
+    return environment.get_template("report.html").render(
+        header, sections=sections, template=TEMPLATE, chart_height=CHART_HEIGHT, plotly=get_plotlyjs()
     )
 
 
@@ -127,9 +120,7 @@ def _subject(run: Run) -> str:
 
 
 def _cell(value: object) -> str:
-    if value is None:
-        return MISSING
-    return number(value, ".4g") if isinstance(value, float) else str(value)
+    return number(value, ".4g") if isinstance(value, float | None) else str(value)
 
 
 def _plain_figure(figure: go.Figure) -> dict[str, Any]:
@@ -150,15 +141,10 @@ def _escaped(value: Any) -> Any:
 
 def provenance_section(run: Run) -> Section:
     reading, settings = run.details["reading"], run.settings
-    suspects = [
-        {"Stock": one["symbol"], "Date": one["date"], "Return": f"{one['return']:.1%}"}
-        for one in reading.get("suspects", [])
-    ]
-    fits = [
-        {"Model": fit["model"], "Trained on": f"{fit['train_from']} to {fit['train_to']}"}
-        | {"Tested on": f"{fit['test_from']} to {fit['test_to']}"}
-        for fit in run.details["fits"]
-    ]
+    jump = {"Stock": "{symbol}", "Date": "{date}", "Return": "{return:.1%}"}
+    days = {"Trained on": "{train_from} to {train_to}", "Tested on": "{test_from} to {test_to}"}
+    suspects = filled(reading.get("suspects", []), jump)
+    fits = filled(run.details["fits"], {"Model": "{model}"} | days)
     made = {name: value for name, value in settings.items() if name != "models"} | settings["models"]
     made = {name: value for name, value in made.items() if value not in (None, [], {})}
     return Section(

@@ -51,13 +51,10 @@ def breakdown_section(context: ReportContext) -> Section:
         score["model"]: {symbol: R2.of(score["by_symbol"].get(symbol, {})) for symbol in best}
         for score in filter(R2.test_of, context.shown)
     }
-    note = (
-        f"{context.best['model']} is above no-change on {sum(r2 > 0 for r2 in best.values())} of {len(best)}."
-    )
-    parts: list[Chart | Table] = [
-        *context.bars("R² per stock, best first", by_symbol, R2.title, note, wide=True)
-    ]
-    parts += _by_day(context)
+    above = sum(r2 > 0 for r2 in best.values())
+    note = f"{context.best['model']} is above no-change on {above} of {len(best)}."
+    per_stock = context.bars("R² per stock, best first", by_symbol, R2.title, note, wide=True)
+    parts: list[Chart | Table] = [*per_stock, *_by_day(context)]
     for score in context.run.metrics["scores"]:
         if score["model"] == context.best["model"] and len(best) > 1:
             title = f"{score['model']} by stock at {horizon_label(score['horizon'], context.run.settings)}"

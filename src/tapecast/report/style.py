@@ -101,14 +101,8 @@ def fan_chart(days: Array, closes: Array, dates: Array, prices: Array) -> go.Fig
         style = {"name": f"{share} range", "legendgroup": share, "line": {"width": 0, "color": colour}}
         add_dated_line(figure, dates, prices[:, at], showlegend=False, **style)
         add_dated_line(figure, dates, prices[:, -1 - at], fill="tonexty", fillcolor=colour, **style)
-    add_dated_line(
-        figure,
-        dates,
-        prices[:, len(_BANDS)],
-        name="Median",
-        showlegend=False,
-        line={"color": PALETTE[0], "dash": "dot"},
-    )
+    dotted = {"color": PALETTE[0], "dash": "dot"}
+    add_dated_line(figure, dates, prices[:, len(_BANDS)], name="Median", showlegend=False, line=dotted)
     # Days of the week without trading take no room, so that the fan opens smoothly.
     closed = set(range(7)) - set((days.astype(int) + 4) % 7) - set((dates.astype(int) + 4) % 7)
     breaks = [{"pattern": "day of week", "bounds": [day, (day + 1) % 7]} for day in closed]

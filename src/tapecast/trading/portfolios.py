@@ -142,7 +142,7 @@ class TopDropout(TopStocks):
         return f"Each step, up to {self.replace} of the worst are replaced."
 
 
-class Timing(Portfolio):
+class SingleStock(Portfolio):
     """With one stock there is nothing to rank, so the alternative is cash."""
 
     def describe(self) -> str:

@@ -13,7 +13,7 @@ from tapecast.market.time.calendars import next_trading_day
 from tapecast.trading.account import Account
 from tapecast.trading.optimiser import Optimiser
 from tapecast.trading.options import PERIODS, flag_name
-from tapecast.trading.portfolios import Outlook, Portfolio, Timing, TopDropout, TopStocks
+from tapecast.trading.portfolios import Outlook, Portfolio, SingleStock, TopDropout, TopStocks
 from tapecast.trading.signals import expected_returns, neutralised, persistence_scaled_alpha, traded_forecast
 from tapecast.trading.tape import WIDE, Tape
 
@@ -26,7 +26,7 @@ def _usual(tape: Tape, stocks: int, *, shorts: bool) -> Portfolio:
     if (options.limits or (suited and stocks > 1)) and not (options.top or options.replace):
         return Optimiser(**options.limits, shorts=shorts)
     if stocks == 1:
-        return Timing(shorts=shorts)
+        return SingleStock(shorts=shorts)
     top = options.top or max(min(stocks // 5, MAX_DEFAULT_TOP), options.replace or 1)
     if options.replace is None:
         return TopStocks(top, shorts=shorts)

@@ -36,19 +36,8 @@ def positions(
     return weights, pl.DataFrame(table)
 
 
-def attribution(
-    active: Array,
-    tape: Tape,
-    steps: Array,
-    ledger: Ledger,
-    periods: Periods,
-    excess: float,
-    lead: float | None,
-) -> Attribution:
-    """Active exposures times the next returns of the risk model's factors. Selection is the rest.
-
-    Against an index, positions are active against equal weights, whose `lead` over it is no selection.
-    """
+def factor_gains(active: Array, tape: Tape, steps: Array, periods: Periods) -> dict[str, Factor]:
+    """Active exposures times the next returns of the risk model's factors."""
     earned: dict[str, Array] = {}
     exposure: dict[str, float] = {}
     decided = np.arange(1, len(steps) - 1)  # nothing is held before the first fills
@@ -61,15 +50,17 @@ def attribution(
         for place, name in enumerate(risk.names):
             earned.setdefault(name, np.zeros(len(steps)))[part + 1] += gains[:, place]
             exposure[name] = exposure.get(name, 0) + exposures[:, place].sum() / len(decided)
-    factors = {
+    return {
         name: Factor(
             exposure=None if name == STATISTICAL else float(exposure[name]),
             annual_percent=periods.annual_percent(gains),
         )
         for name, gains in earned.items()
     }
-    if lead is not None:
-        factors["equal weights over the index"] = Factor(exposure=None, annual_percent=lead)
+
+
+def attribution(factors: dict[str, Factor], ledger: Ledger, periods: Periods, excess: float) -> Attribution:
+    """Selection is what factors and costs leave of the excess."""
     from_factors = sum(factor["annual_percent"] for factor in factors.values())
     costs = periods.annual_percent(ledger.costs / ledger.size)
     return Attribution(
@@ -80,10 +71,9 @@ def attribution(
     )
 
 
-def capacity(
-    fills: pl.DataFrame, tape: Tape, steps: Array, ledger: Ledger, periods: Periods, excess: float
-) -> Capacity:
+def capacity(ledger: Ledger, tape: Tape, steps: Array, periods: Periods, excess: float) -> Capacity:
     """The fills are repriced, and stay in the same proportion to the account."""
+    fills = ledger.fills.filter(reason="order")
     local, columns, shares = (fills[name].to_numpy() for name in ("step", "column", "shares"))
     at, costs = steps[local], tape.costs
     usable = [fill for fill in FILLS if traded_entry(f"next-{fill}", tape.market) == f"next-{fill}"]

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from tapecast.errors import option
-from tapecast.evaluation.backtest.attribution import attribution, capacity, positions
+from tapecast.evaluation.backtest.attribution import attribution, capacity, factor_gains, positions
 from tapecast.evaluation.backtest.ledger import Backtest, Ledger, summed_up
 from tapecast.evaluation.backtest.periods import Periods
 from tapecast.evaluation.backtest.scope import Scope
@@ -137,7 +137,10 @@ def _trade(
         periods.annual_percent(ledger.traded / ledger.size),
         ledger.fills.filter(reason="order"),
     )
-    lead = None if base.equal is None else periods.annual_lead(base.equal, base.growth)
+    factors = factor_gains(held - base.weights, tape, steps, periods)
+    if base.equal is not None:  # positions are active against equal weights, whose own lead is no selection
+        lead = periods.annual_lead(base.equal, base.growth)
+        factors["equal weights over the index"] = {"exposure": None, "annual_percent": lead}
     result["break_even_bp"] = (
         (result["cost_bp"] or 0) + BASIS_POINTS * excess / turnover if turnover else None
     )
@@ -149,8 +152,8 @@ def _trade(
         unfilled_percent=float(100 * unfilled.sum() / max(ordered.sum(), 1e-9)),
         days_without_solution=len(failures),
         doubtful_profit=round(float(doubt.sum()), 2),
-        capacity=capacity(orders, tape, steps, ledger, periods, excess),
-        attribution=attribution(held - base.weights, tape, steps, ledger, periods, excess, lead),
+        capacity=capacity(ledger, tape, steps, periods, excess),
+        attribution=attribution(factors, ledger, periods, excess),
     )
     return result, table
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tapecast.evaluation.panel import Panel, Table
+from tapecast.evaluation.panel import AnyFrame, Panel
 from tapecast.market.market import Array, carried_forward
 from tapecast.trading.rules import Rules
 
@@ -50,6 +50,8 @@ class Book:
         return units // self.lot * self.lot if self.lot else units
 
 
-def books_of(panel: Panel, quotes: Table, days: Array, stretch: Array, rules: Sequence[Rules]) -> list[Book]:
+def books_of(
+    panel: Panel, quotes: AnyFrame, days: Array, stretch: Array, rules: Sequence[Rules]
+) -> list[Book]:
     arrays = panel.arrays(quotes, "bid_price_1", "ask_price_1", "bid_size_1", "ask_size_1", "suspect")
     return [Book([one[:, column] for one in arrays], days, stretch, own) for column, own in enumerate(rules)]

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.ndimage import minimum_filter1d
 
 from tapecast.evaluation.backtest.best_quotes import BUY, SELL, Book
-from tapecast.evaluation.backtest.summary import Cost, Execution
+from tapecast.evaluation.backtest.summary import Execution, OrderCost
 from tapecast.evaluation.scoring.significance import Evidence
 from tapecast.market.market import Array
 from tapecast.trading.rules import BASIS_POINTS
@@ -81,11 +81,11 @@ class ExecutionCosts:
             forecast=forecast,
         )
 
-    def _cost(self, costs: Array, squares: Array) -> Cost:
+    def _cost(self, costs: Array, squares: Array) -> OrderCost:
         count, order = self._count.sum(), self._order
         mean = float(costs.sum() / count)
         saving = Evidence.of_ratio(self._costs[0] - costs, self._count).test(order.slices * order.stride)
-        return Cost(
+        return OrderCost(
             cost_bp=mean,
             risk_bp=math.sqrt(max(squares.sum() / count - mean**2, 0)),
             saving_bp=saving["estimate"],

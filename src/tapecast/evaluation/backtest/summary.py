@@ -70,7 +70,7 @@ class BarFigures(TypedDict):
     attribution: Attribution
 
 
-class Cost(TypedDict):
+class OrderCost(TypedDict):
     cost_bp: float  # with fees
     risk_bp: float  # its standard deviation over orders
     saving_bp: float  # against the schedule
@@ -83,9 +83,11 @@ class Execution(TypedDict):
     slices: int
     half_spread_bp: float
     filled_percent: float  # of what rested
-    schedule: Cost  # half of the slices cross the spread at their start, and half at their end
-    resting: Cost  # a slice rests at the best price, and what is left of it crosses at its end
-    forecast: Cost  # it crosses at its start if the price is forecast to move against it, or else at its end
+    schedule: OrderCost  # half of the slices cross the spread at their start, and half at their end
+    resting: OrderCost  # a slice rests at the best price, and what is left of it crosses at its end
+    forecast: (
+        OrderCost  # it crosses at its start if the price is forecast to move against it, or else at its end
+    )
 
 
 class Result(TypedDict):
@@ -108,7 +110,7 @@ class Result(TypedDict):
     portfolio: BarFigures | None  # bars
 
 
-class Benchmark(Performance):
+class NamedPerformance(Performance):
     name: str
 
 
@@ -123,4 +125,4 @@ class Summary(TypedDict):
     assumptions: list[str]
     results: list[Result]
     buy_and_hold: Performance
-    benchmark: Benchmark | None  # bars
+    benchmark: NamedPerformance | None  # bars

@@ -102,7 +102,7 @@ class InformationRatio(CrossSection):
         return mean.estimate / deviation if deviation > 1e-9 else math.nan
 
 
-class Timing(Metric):
+class TimingCorrelation(Metric):
     """The correlation of outcomes with how far a forecast lies from that stock's earlier ones."""
 
     def value(self, sums: Sums) -> float:
@@ -213,8 +213,10 @@ TRADABLE_IC = CrossSection(
     "tradable_rank_ic", "Tradable IC", ".3f", lambda c: c.tradable.rank_ic, **_TRADABLE
 )
 IC = CrossSection("ic", "IC", ".3f", lambda c: c.signal.ic, **_ANY_SCORE)
-TIMING = Timing("timing", "Timing", ".3f", lambda c: c.signal.timing, tested=("book", "bars"), **_ANY_SCORE)
-TRADABLE_TIMING = Timing(
+TIMING = TimingCorrelation(
+    "timing", "Timing", ".3f", lambda c: c.signal.timing, tested=("book", "bars"), **_ANY_SCORE
+)
+TRADABLE_TIMING = TimingCorrelation(
     "tradable_timing", "Tradable timing", ".3f", lambda c: c.tradable.timing, **_TRADABLE
 )
 DIRECTION = PerStock("direction_accuracy", "Direction", ".1%", _right_signs)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from tapecast.errors import InputError
-from tapecast.evaluation.panel import NO_CHANGE, Table, collected, distinct, scored_rows
+from tapecast.evaluation.panel import NO_CHANGE, AnyFrame, collected, distinct, scored_rows
 from tapecast.evaluation.records import Fading, Figures, Metrics, RunSettings, Score
 from tapecast.evaluation.scoring.diagnostics import rank_diagnostics
 from tapecast.evaluation.scoring.guards import Suspicion, early_stamps
@@ -30,8 +30,8 @@ SELDOM = 0.5  # of the share of all rows that is scored
 
 
 def compute_metrics(
-    forecasts: Table,
-    quotes: Table,
+    forecasts: AnyFrame,
+    quotes: AnyFrame,
     settings: RunSettings,
     leak: Suspicion | None = None,
     notes: Sequence[str] = (),
@@ -69,7 +69,7 @@ def _scores_at(tallies: Tallies, counts: dict[str, Any], tradable: TradableRetur
     return cast(list[Score], list(scores.values()))
 
 
-def _row_counts(tallies: Tallies, forecasts: Table) -> dict[str, Any]:
+def _row_counts(tallies: Tallies, forecasts: AnyFrame) -> dict[str, Any]:
     """How many of the targets' rows in the test period were scored, and how many of those moved."""
     times = distinct(forecasts, "timestamp")
     rows = tallies.quotes.filter(

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from tapecast.evaluation.panel import NO_CHANGE, Panel, Table, collected, distinct, scored_rows
+from tapecast.evaluation.panel import NO_CHANGE, AnyFrame, Panel, collected, distinct, scored_rows
 from tapecast.evaluation.records import RunSettings
 from tapecast.evaluation.scoring.metrics import IN_QUANTILES, CrossSection, Metric, PerStock, Sums
 from tapecast.evaluation.scoring.outcomes import Cells, Outcome, PastMean, Signal
@@ -40,8 +40,8 @@ class Tallies:
 
     def __init__(
         self,
-        forecasts: Table,
-        quotes: Table,
+        forecasts: AnyFrame,
+        quotes: AnyFrame,
         settings: RunSettings,
         horizon: int,
         metrics: Sequence[Metric],
@@ -171,11 +171,12 @@ class Tallies:
         stride = -(-len(self.panel.times) * len(self.panel.symbols) // _SAMPLE_ROWS)
         for part, rows in self._parts("forecast", "actual", "lower", "upper"):
             (actual,) = part.arrays(rows[NO_CHANGE], "actual")
+            kept = np.searchsorted(self.panel.times, part.times) % stride == 0  # however the parts are cut
             totals += np.nansum([~np.isnan(actual), np.abs(actual) > 0, actual**2], 1)
             for model, sample in samples.items():
                 forecast, lower, upper = part.arrays(rows[model], "forecast", "lower", "upper")
-                sizes = np.abs(np.nan_to_num(forecast[::stride])), (upper - lower)[::stride]
-                sample.append(np.where(np.isnan(actual[::stride]), np.nan, sizes))
+                sizes = np.abs(np.nan_to_num(forecast[kept])), (upper - lower)[kept]
+                sample.append(np.where(np.isnan(actual[kept]), np.nan, sizes))
         strong_from, fifths = {}, {}
         for model, sample in samples.items():
             sizes, widths = np.hstack(sample)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tapecast.evaluation.panel import Panel, Table, shifted
+from tapecast.evaluation.panel import AnyFrame, Panel, shifted
 from tapecast.evaluation.quotes import quoted_bars
 from tapecast.evaluation.records import RunSettings
 from tapecast.labels import ENTRIES, ReturnLabel, traded_entry
@@ -12,7 +12,7 @@ from tapecast.market.price_limits import at_price_limit
 
 
 class TradableReturns:
-    def __init__(self, quotes: Table, settings: RunSettings) -> None:
+    def __init__(self, quotes: AnyFrame, settings: RunSettings) -> None:
         self.quoted = quoted_bars(quotes, settings["step_ms"])
         self.entry = traded_entry(settings["entry"], self.quoted)
         self.market = without_stale_opens(self.quoted, self.entry)
