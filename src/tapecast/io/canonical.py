@@ -6,15 +6,7 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from tapecast.errors import InputError, option
-from tapecast.io.columns import (
-    FLAG_FIELDS,
-    LABEL_FIELDS,
-    Layout,
-    is_headerless,
-    is_index,
-    lacking,
-    named_layout,
-)
+from tapecast.io.columns import FLAGS, LABELS, Layout, is_headerless, is_index, lacking, named_layout
 from tapecast.io.dates import DAY
 from tapecast.io.keys import holds_dates, symbols_of, with_keys
 from tapecast.io.layouts import check_not_orders, with_prices
@@ -50,7 +42,7 @@ def canonical_rows(raw: Raw, options: ReadOptions, notes: Notes) -> tuple[Layout
         **time_columns(raw, layout, times, options),
         **{ours: numbers[theirs] for ours, theirs in fields.items() if theirs in numbers},
     }
-    for flag in fields.keys() & FLAG_FIELDS:
+    for flag in fields.keys() & FLAGS:
         words = raw.frame[fields[flag]].cast(pl.String).str.strip_chars().str.to_lowercase()
         if flag == "traded":
             table["suspended"] = words.str.contains(r"^(0|0\.0|false)$|^停牌")
@@ -58,7 +50,7 @@ def canonical_rows(raw: Raw, options: ReadOptions, notes: Notes) -> tuple[Layout
             table[flag] = words.is_in(["1", "1.0", "true"])
     if "side" in fields:
         table |= update_flags(raw, fields, numbers, is_data)
-    for label in fields.keys() & LABEL_FIELDS:
+    for label in fields.keys() & LABELS:
         labels = raw.frame[fields[label]].cast(pl.String).replace("", None)
         table[label] = labels.cast(pl.Categorical) if label in ("venue", "contract") else labels
     if layout.kind == "bars":
@@ -82,7 +74,7 @@ def canonical_rows(raw: Raw, options: ReadOptions, notes: Notes) -> tuple[Layout
 def _settled(raw: Raw, options: ReadOptions, notes: Notes) -> tuple[Layout, Times]:
     """Names settle what they can. Values settle the keys, and then, in the order of time, the prices."""
     named = named_layout(raw.name, raw.frame.columns, options.chosen_columns)
-    check_has_rows(raw)
+    raw.check_has_rows()
     check_not_orders(raw, named)
     layout = with_keys(raw, named, options)
     _check_has_times(raw, layout)
@@ -114,11 +106,6 @@ def _check_has_times(raw: Raw, layout: Layout) -> None:
         raise lacking(raw.name, names, ["timestamp"])
 
 
-def check_has_rows(raw: Raw) -> None:
-    if raw.frame.is_empty():
-        raise InputError(f"{raw.name} has column names but no rows. Export it again, or leave it out.")
-
-
 def _data_rows(
     raw: Raw, layout: Layout, values: Sequence[str], times: Times, options: ReadOptions
 ) -> pl.Series:
@@ -138,12 +125,11 @@ def _data_rows(
         name = next(
             (name for name in when[:-1] if parse_column(raw, name, options).wall[row] is None), when[-1]
         )
-        mend = f"does not fit {option('--date-format')} {options.date_format}. Mend the cell or the format."
-        usual = (
-            f"is not a date or time. Mend the cell, or give its spelling, as in {option('--date-format')} "
-            "%d/%m/%Y."
-        )
-        raise raw.fault(raw.frame[name], wrong, mend if options.date_format else usual)
+        told = option("--date-format")
+        complaint = f"is not a date or time. Mend the cell, or give its spelling, as in {told} %d/%m/%Y."
+        if options.date_format:
+            complaint = f"does not fit {told} {options.date_format}. Mend the cell or the format."
+        raw.refuse(raw.frame[name], wrong, complaint)
     if not timed.any():
         raise InputError(f"{raw.name} has no row with a time and prices. Export it again, or leave it out.")
     return timed
@@ -179,8 +165,7 @@ def _symbols(raw: Raw, layout: Layout, options: ReadOptions, is_data: pl.Series,
         symbol = options.symbol or _ticker_above(layout) or _named_symbol(raw, times)
         return pl.repeat(symbol, len(is_data), eager=True)
     symbols = symbols_of(raw, column.name)
-    if (nameless := symbols.is_null() & is_data).any():
-        raise raw.fault(column, nameless, "names no symbol. Fill it in, or remove the row.")
+    raw.refuse(column, symbols.is_null() & is_data, "names no symbol. Fill it in, or remove the row.")
     if options.symbol and (symbols.filter(is_data) != options.symbol).any():
         raise InputError(
             f"{raw.name} names its symbols in column {column.name!r}, and {option('--symbol')} is for files "

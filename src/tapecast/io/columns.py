@@ -74,9 +74,9 @@ _KNOWN = {name for fields in _ALIASES.values() for names in fields.values() for 
 _FEW = 20  # among more columns, H and LOW may well be tickers
 _INDEX_NAMES = ("", "index", "unnamed0", "indexlevel0")
 _KEYS = ("timestamp", "date", "symbol")
-FLAG_FIELDS = ("carried", "confirmed", "suspect", "halted", "traded", "suspended")
-LABEL_FIELDS = ("venue", "contract", "stamp_zone", "stamp_moved")
-_TEXT_FIELDS = (*_KEYS, *FLAG_FIELDS, *LABEL_FIELDS, "trading_day", "series", "side", "snapshot")
+FLAGS = ("carried", "confirmed", "suspect", "halted", "traded", "suspended")
+LABELS = ("venue", "contract", "stamp_zone", "stamp_moved")
+_TEXT_FIELDS = (*_KEYS, *FLAGS, *LABELS, "trading_day", "series", "side", "snapshot")
 
 _LEVEL = re.compile(
     r"(?:best|(?:l|level)(?P<before>\d+))?"

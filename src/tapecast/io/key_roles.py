@@ -170,8 +170,8 @@ def times_in(raw: Raw, fields: Fields, options: ReadOptions, needed: pl.Series) 
     try:
         times = parse_times(raw, Layout("bars", fields), options)
         missed = times.wall.is_null() & dated.fill_null(False) & needed
-        if missed.any() and (wrong := missed & ~is_no_date(cells)).any():
-            raise raw.fault(cells, wrong, "is not a date. Mend the cell.")
+        if missed.any():
+            raw.refuse(cells, missed & ~is_no_date(cells), "is not a date. Mend the cell.")
     except InputError:
         if not options.date_format:
             raise

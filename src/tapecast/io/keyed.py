@@ -11,7 +11,6 @@ from typing import Any
 import polars as pl
 
 from tapecast.errors import InputError, option
-from tapecast.io.canonical import check_has_rows
 from tapecast.io.columns import find_column, key
 from tapecast.io.files import find_files, is_path, open_tables
 from tapecast.io.formats.containers import NAME, open_frame
@@ -160,7 +159,7 @@ class _Reader:
     owners: dict[str, str]
 
     def read(self, raw: Raw) -> Keyed:
-        check_has_rows(raw)
+        raw.check_has_rows()
         pairs = _chosen_in(self.name, raw, self.options.chosen_columns)
         chosen = {ours.rpartition(".")[2]: theirs for ours, theirs in pairs.items()}
         told = {ours: theirs for ours, theirs in chosen.items() if ours in KEY_FIELDS}

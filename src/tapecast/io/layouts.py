@@ -22,7 +22,7 @@ from tapecast.io.ohlc import (
     find_prices,
     find_turnover,
 )
-from tapecast.io.raw import Array, Raw
+from tapecast.io.raw import Raw
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 200_000
 _ORDERS = re.compile(r"ord(er)?(id|no|num|number|ref|type|kind|qty)|applseqnum|委托.*")
@@ -47,8 +47,7 @@ def with_prices(raw: Raw, layout: Layout, times: pl.Series, earlier: Mapping[str
         return Layout("bars", fields)
 
     _check_one_side(raw, fields)
-    order = _in_order(raw, fields, times)
-    sample = _sample(raw, order, [*Layout("bars", fields).number_types, *unused])
+    sample = _sample(raw, fields, times, [*Layout("bars", fields).number_types, *unused])
     others = [name for name in unused if name in sample.logs]
     prices = named if complete else find_prices(raw.name, sample, named, others, earlier)
     if not prices and "close" not in fields and "adj_close" in fields:
@@ -65,7 +64,7 @@ def with_prices(raw: Raw, layout: Layout, times: pl.Series, earlier: Mapping[str
         return Layout("bars", prices | fields)
 
     if not fields.keys() & {"high", "low"}:
-        _check_not_ticks(raw, order["time"].to_numpy(), sample.follows)
+        _check_not_ticks(raw, sample)
     if "close" in fields:
         return Layout("bars", fields)
     closes = _closes(raw, fields, sample)
@@ -90,22 +89,17 @@ def _with_one_volume(raw: Raw, named: Mapping[str, str]) -> dict[str, str]:
     return fields
 
 
-def _in_order(raw: Raw, fields: Mapping[str, str], times: pl.Series) -> pl.DataFrame:
-    """The `row` and `time` of the first rows of data, by symbol and time."""
+def _sample(raw: Raw, fields: Mapping[str, str], times: pl.Series, names: Sequence[str]) -> Sample:
+    """Of the first rows of data."""
     count = min(_SAMPLE_ROWS, max(200, _SAMPLE_CELLS // raw.frame.width))
-    symbol = raw.frame[fields["symbol"]].head(count) if "symbol" in fields else 0
-    rows = times.head(count).to_frame("time").with_row_index("row").with_columns(symbol=symbol)
-    rows = rows.drop_nulls("time").sort("symbol", "time", maintain_order=True)
-    return rows.with_columns(follows=pl.col("symbol").eq_missing(pl.col("symbol").shift()))
-
-
-def _sample(raw: Raw, order: pl.DataFrame, names: Sequence[str]) -> Sample:
-    rows = order["row"].to_numpy()
-    head = replace(raw, frame=raw.frame.head(rows.max(initial=0) + 1))
-    numbers = number_columns(head, names, pl.Series(np.isin(np.arange(len(head.frame)), rows)))
-    values = {name: column.to_numpy()[rows] for name, column in numbers.items()}
+    head, times = replace(raw, frame=raw.frame.head(count)), times.head(count)
+    symbol = head.frame[fields["symbol"]] if "symbol" in fields else 0
+    order = times.to_frame("time").with_row_index("row").with_columns(symbol=symbol).drop_nulls("time")
+    rows, in_order, symbols = order.sort("symbol", "time", maintain_order=True)
+    numbers = number_columns(head, names, times.is_not_null())
+    values = {name: column.to_numpy()[rows.to_numpy()] for name, column in numbers.items()}
     logs = {name: np.log(np.where(column > 0, column, np.nan)) for name, column in values.items()}
-    return Sample(values, logs, order["follows"].to_numpy()[1:])
+    return Sample(in_order.to_numpy(), values, logs, symbols.eq_missing(symbols.shift()).to_numpy()[1:])
 
 
 def _volume(
@@ -186,9 +180,9 @@ def check_not_orders(raw: Raw, named: Layout) -> None:
         raise _ticks(raw)
 
 
-def _check_not_ticks(raw: Raw, times: Array, follows: Array) -> None:
-    """Closes come at a steady pace, or far apart. `times` are in order within each symbol."""
-    gaps = np.diff(times)[follows]
+def _check_not_ticks(raw: Raw, sample: Sample) -> None:
+    """Closes come at a steady pace, or far apart."""
+    times, gaps = sample.times, np.diff(sample.times)[sample.follows]
     steady = (gaps[1:] == gaps[:-1]) & (gaps[1:] > 0)
     if len(gaps) >= 10 and (times % MINUTE).any() and steady.mean() < 0.25 and np.median(gaps) < 10 * MINUTE:
         raise _ticks(raw)

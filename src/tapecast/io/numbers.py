@@ -92,8 +92,9 @@ def own_columns(raw: Raw, names: Sequence[str], is_data: pl.Series) -> dict[str,
     )
     for name, numbers in parse_numbers(raw, dict.fromkeys(spelled, pl.Float64), is_data).items():
         text = columns[name]
-        if doubtful and (wrong := text.str.contains(r"\.\d+$")).any() and not _marks_in_table(raw.frame):
-            raise raw.fault(text, wrong, "has either a decimal or a thousands point. Save it without one.")
+        if doubtful and not _marks_in_table(raw.frame):
+            complaint = "has either a decimal or a thousands point. Save it without one."
+            raw.refuse(text, text.str.contains(r"\.\d+$"), complaint)
         columns[name] = (numbers / 100).zip_with(text.str.ends_with("%").fill_null(False), numbers)
     return columns
 
@@ -122,17 +123,12 @@ def _undecorated(text: pl.Series) -> pl.Series:
 def _parse_spelled(raw: Raw, texts: dict[str, pl.Series]) -> dict[str, pl.Series]:
     """Each distinct spelling is parsed once."""
     spellings = {name: text.drop_nulls().unique() for name, text in texts.items()}
-    digits, multiples = {}, {}
-    for name, spelled in spellings.items():
-        text = _undecorated(spelled)
-        multiples[name] = text.str.extract(_MULTIPLE, 0).replace_strict(_MULTIPLES, default=1.0)
-        digits[name] = text.str.replace(_MULTIPLE, "")
+    undecorated = {name: _undecorated(spelled) for name, spelled in spellings.items()}
+    digits = {name: text.str.replace(_MULTIPLE, "") for name, text in undecorated.items()}
 
     def refuse(name: str, wrong: pl.Series, complaint: str) -> None:
         if wrong.any():
-            raise raw.fault(
-                texts[name], texts[name].is_in(spellings[name].filter(wrong).implode()), complaint
-            )
+            raw.refuse(texts[name], texts[name].is_in(spellings[name].filter(wrong).implode()), complaint)
 
     # 1,234 can be read two ways. Other cells of the column settle it, or else those of other columns.
     marks = {name: _decimal_marks(text) for name, text in digits.items()}
@@ -141,19 +137,16 @@ def _parse_spelled(raw: Raw, texts: dict[str, pl.Series]) -> dict[str, pl.Series
     numbers = {}
     for name, text in digits.items():
         if not marks[name] and len(in_table) != 1:
-            unsettled = text.str.contains(r"^[+-]?\d{1,3},\d{3}$")
-            refuse(
-                name, unsettled, "has either a decimal comma or a thousands comma. Save numbers like 1234.5."
-            )
+            complaint = "has either a decimal comma or a thousands comma. Save numbers like 1234.5."
+            refuse(name, text.str.contains(r"^[+-]?\d{1,3},\d{3}$"), complaint)
         decimal, grouping = (",", ".") if (marks[name] or in_table) == {","} else (".", ",")
         grouped = text.str.contains(_GROUPED.replace("D", decimal).replace("G", grouping)).fill_null(False)
         plain = text.str.replace_all(grouping, "", literal=True).zip_with(grouped, text)
-        values = (
-            plain.str.replace(decimal, ".", literal=True).cast(pl.Float64, strict=False) * multiples[name]
-        )
+        values = plain.str.replace(decimal, ".", literal=True).cast(pl.Float64, strict=False)
         refuse(
             name, values.is_null() & text.is_not_null(), "is not a number like the others. Mend or empty it."
         )
+        values *= undecorated[name].str.extract(_MULTIPLE, 0).replace_strict(_MULTIPLES, default=1.0)
         numbers[name] = texts[name].replace_strict(
             spellings[name], values, default=None, return_dtype=pl.Float64
         )

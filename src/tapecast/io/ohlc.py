@@ -13,7 +13,7 @@ from tapecast.io.raw import Array
 PRICES = ("open", "high", "low", "close")
 MOST_COLUMNS = 40  # a table with more unnamed columns of numbers is wide
 _MAX_OUTSIDE_SHARE = 0.05  # the share of bars whose open or close may lie outside their range
-_MIN_STANDARD_ERRORS = 3  # standard errors
+_MIN_STANDARD_ERRORS = 3
 
 Reading = dict[str, str]  # their column for each of `PRICES`
 
@@ -22,6 +22,7 @@ Reading = dict[str, str]  # their column for each of `PRICES`
 class Sample:
     """Some rows of a table's columns of numbers, in order of symbol and time."""
 
+    times: Array
     values: Mapping[str, Array]
     logs: Mapping[str, Array]  # NaN where a value is not above 0
     follows: Array  # for each row but the first, whether the row before is of the same symbol

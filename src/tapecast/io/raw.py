@@ -32,9 +32,15 @@ class Raw:
         names = {name: f"{name} " for name in self.frame.columns if re.fullmatch(r"(?s)\*|\^.*\$", name)}
         return replace(self, frame=self.frame.rename(names)) if names else self
 
-    def fault(self, values: pl.Series, wrong: pl.Series, complaint: str) -> InputError:
-        """The error about the first of the values that is wrong."""
-        row = int(wrong.arg_true()[0])
-        value = "an empty cell" if values[row] is None else repr(str(values[row])[:60])
-        where = f"{self.name}, row {self.first_row + row}, column {values.name!r}"
-        return InputError(f"{where}: {value} {complaint}")
+    def refuse(self, values: pl.Series, wrong: pl.Series, complaint: str) -> None:
+        """Raise an error about the first of the values that is wrong, if any is."""
+        if wrong.any():
+            row = wrong.arg_true()[0]
+            value = "an empty cell" if values[row] is None else repr(str(values[row])[:60])
+            raise InputError(
+                f"{self.name}, row {self.first_row + row}, column {values.name!r}: {value} {complaint}"
+            )
+
+    def check_has_rows(self) -> None:
+        if self.frame.is_empty():
+            raise InputError(f"{self.name} has column names but no rows. Export it again, or leave it out.")

@@ -121,8 +121,8 @@ def parse_column(raw: Raw, name: str, options: ReadOptions, *, dated_elsewhere: 
             return parse_column(raw, name, replace(options, date_format=max(fits, key=fits.__getitem__)))
         readings = " or ".join(f"{date.day} {date:%B %Y}" for date in doubt.readings.values())
         remedy = f"Pass {option('--date-format')} {' or '.join(doubt.readings)}."
-        wrong = text.str.contains(doubt.example, literal=True)
-        raise raw.fault(text, wrong, f"is {readings}, and no other date settles it. {remedy}") from None
+        wrong = text.str.normalize("NFKC").str.contains(doubt.example, literal=True)
+        raw.refuse(text, wrong, f"is {readings}, and no other date settles it. {remedy}")
     return replace(times, wall=times.wall.set(~times.wall.is_between(_FIRST, _LAST).fill_null(True), None))
 
 
@@ -258,20 +258,13 @@ def _time_of_day(numbers: pl.Series, whole: pl.Series) -> pl.Series:
 
 def _epochs(numbers: pl.Series, whole: pl.Series, usual: float) -> pl.Series:
     """Vendors change the unit within a column. Each value takes its own if that puts all in 1980 to 2065."""
-    fits = {unit: numbers.is_between(3.2e8 * unit, 3e9 * unit).fill_null(False) for unit in _PER_SECOND}
-    if sum(rows.sum() for rows in fits.values()) < (numbers != 0).sum():
-        return _epochs_in(next(unit for unit in _PER_SECOND if usual < 1e11 * unit), numbers, whole)
-    wall = whole
-    for unit, rows in fits.items():
-        if rows.any():
-            wall = _epochs_in(unit, numbers, whole).zip_with(rows, wall)
-    return wall
-
-
-def _epochs_in(per_second: int, numbers: pl.Series, whole: pl.Series) -> pl.Series:
-    if per_second > SECOND:
-        return -(-whole // 1000)
-    return (numbers * (SECOND // per_second)).round().cast(pl.Int64, strict=False)
+    own = (pl.when(numbers.is_between(3.2e8 * unit, 3e9 * unit)).then(unit) for unit in _PER_SECOND)
+    units = pl.select(pl.coalesce(own).cast(pl.Int64)).to_series()
+    if units.count() < (numbers != 0).sum():
+        units = units.clear(len(units))
+    units = units.fill_null(next(unit for unit in _PER_SECOND if usual < 1e11 * unit))
+    scaled = (numbers * (SECOND // units)).round().cast(pl.Int64, strict=False)
+    return (-(-whole // 1000)).zip_with(units > SECOND, scaled)  # floats cannot hold nanoseconds
 
 
 def _in_utc(wall: pl.Series) -> Times:

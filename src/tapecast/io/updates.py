@@ -46,8 +46,7 @@ def update_flags(
     """`is_bid` and, if the table says, `snapshot`. A cell that no update can hold is an error."""
 
     def refuse(field: str, wrong: pl.Series, complaint: str) -> None:
-        if (wrong := wrong.fill_null(True) & is_data).any():
-            raise raw.fault(raw.frame[fields[field]], wrong, complaint)
+        raw.refuse(raw.frame[fields[field]], wrong.fill_null(True) & is_data, complaint)
 
     def flag(field: str, meanings: Mapping[str, bool], complaint: str) -> pl.Series:
         cells = raw.frame[fields[field]].cast(pl.String)

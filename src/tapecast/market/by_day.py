@@ -1,6 +1,6 @@
 """Read more order books than fit in memory: sort the rows into days on disk, then clean a few at a time.
 
-Days part only at a break, which no rule of cleaning reaches across, so the market is the one `read` gives.
+They are split only at breaks, which no rule of cleaning reaches across, so the market is that of `read`.
 """
 
 import shutil
@@ -16,7 +16,7 @@ import polars as pl
 
 from tapecast import progress
 from tapecast.market.building.books import BookCleaner
-from tapecast.market.loader import MarketLoader, numbered
+from tapecast.market.loader import MarketLoader, with_symbol_ids
 from tapecast.market.market import Market
 from tapecast.market.store import Source, StoredMarket, pieces, store
 from tapecast.market.time.trading_days import last_step
@@ -24,7 +24,7 @@ from tapecast.market.time.zones import on_one_clock
 from tapecast.outputs import disk_errors
 
 ROWS_AT_ONCE = 200_000
-_LOTS_IN_MEMORY = 6  # of that many rows, before the days go to disk
+_CHUNKS_IN_MEMORY = 6  # of that many rows, before the days go to disk
 
 
 def read_to_disk(source: Any, folder: str | Path, **options: Any) -> Source:
@@ -54,7 +54,7 @@ class _Days:
         self._folder, self._columns = folder, pl.DataFrame()  # every column of any table, and no rows
         self._spans: list[dict[str, Any]] = []  # of each part
         self._in_memory: dict[int, pl.DataFrame] = {}
-        self._room = _LOTS_IN_MEMORY * ROWS_AT_ONCE
+        self._room = _CHUNKS_IN_MEMORY * ROWS_AT_ONCE
 
     def add(self, table: pl.DataFrame) -> None:
         self.symbols.update(table["symbol"].unique())
@@ -96,25 +96,25 @@ class _Days:
 def _stored(days: _Days, loader: MarketLoader, folder: Path) -> StoredMarket:
     symbols = sorted(days.symbols)
     cleaner = BookCleaner(symbols, loader.clock, loader.notes, loader.break_ms)
-    heard = np.zeros(len(symbols), bool)
+    has_rows = np.zeros(len(symbols), bool)
 
     def markets() -> Iterator[Market]:
         last = None
         for rows in days.tables(cleaner):
             table = on_one_clock(rows, loader.timing.zones)
-            if (market := cleaner.clean(numbered(table, symbols))) is not None:
-                heard[market.present.any(0)] = True
+            if (market := cleaner.clean(with_symbol_ids(table, symbols))) is not None:
+                has_rows[market.present.any(0)] = True
                 last = loader.completed(market, table, last_step(last) if last else None)
                 yield last
         cleaner.finish()
         loader.extras.finish()
         assert last is not None
-        yield replace(last.steps(0, 0), notes=loader.account())  # which are complete only now
+        yield replace(last.steps(0, 0), notes=loader.market_notes())  # which are complete only now
 
     stored = store(markets(), folder / "all")
-    if heard.all():
+    if has_rows.all():
         return stored
-    kept = np.array(symbols)[heard].tolist()
-    fewer = store((piece.select(kept) for piece in pieces(stored)), folder / "heard")
+    kept = np.array(symbols)[has_rows].tolist()
+    fewer = store((piece.select(kept) for piece in pieces(stored)), folder / "fewer")
     shutil.rmtree(stored.folder)
     return fewer

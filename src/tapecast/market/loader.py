@@ -173,7 +173,7 @@ class MarketLoader:
         if "contract" in rows and not (self._exchange or rows["contract"].has_nulls()):
             venue = instrument(rows["contract"][0]).exchange  # RB alone would pass for a stock
             self._exchange = venue.name if venue and venue.kind == "future" else None
-        table = numbered(rows, symbols)
+        table = with_symbol_ids(rows, symbols)
         if self.kind == "bars":
             market = bar_market(table, symbols, self.clock, self.notes, unadjusted=self.options.unadjusted)
         else:
@@ -183,27 +183,26 @@ class MarketLoader:
             market = cast(Market, cleaned)  # or `finish` would have refused
         market = self.completed(market, rows, change=change)
         self.extras.finish()
-        if not (heard := market.present.any(0)).all():  # halted or unusable throughout
-            market = market.select(list(compress(market.symbols, heard.flat)))
-        return self.extras.with_formulas(replace(market, notes=self.account()))
+        if not (has_rows := market.present.any(0)).all():  # halted or unusable throughout
+            market = market.select(list(compress(market.symbols, has_rows.flat)))
+        return self.extras.with_formulas(replace(market, notes=self.market_notes()))
 
     def completed(
         self, market: Market, rows: pl.DataFrame, before: Before | None = None, change: Change | None = None
     ) -> Market:
         """A market cleaned from these rows, with all that is not prices."""
         market = with_trading_days(without_halts(market, rows), named="trading_day" in rows, before=before)
-        market = replace(market, zones=self.timing.zones, notes=self.account())
+        market = replace(market, zones=self.timing.zones, notes=self.market_notes())
         self.extras.prepare(market, self.notes)
         return self.extras.attach(market, rows, change)
 
-    def account(self) -> dict[str, Any]:
-        """`Market.notes`."""
+    def market_notes(self) -> dict[str, Any]:
         return asdict(self.notes) | {
             "exchange": self._exchange,
             "stamped_at_start": sorted(self.timing.moved),
         }
 
 
-def numbered(table: pl.DataFrame, symbols: list[str]) -> pl.DataFrame:
+def with_symbol_ids(table: pl.DataFrame, symbols: list[str]) -> pl.DataFrame:
     """With each symbol as its position in `symbols`, and without the user's own columns."""
     return table.drop(r"^\+.*$").with_columns(table["symbol"].cast(pl.Enum(symbols)).to_physical())

@@ -17,7 +17,7 @@ from tapecast.io.names import is_data_file, without_metadata
 Contents = bytes | mmap.mmap
 
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
-_BITE = 4096  # Zstandard can make 128 MB of this many bytes
+_CHUNK_BYTES = 4096  # Zstandard can make 128 MB of this many bytes
 _DAMAGE = (OSError, EOFError, RuntimeError, ValueError, zlib.error, zstandard.ZstdError, zipfile.BadZipFile)
 
 
@@ -25,9 +25,8 @@ def contents(path: Path) -> Contents:
     """Decompressed. A plain file is only mapped, so that Parquet need not be read whole."""
     try:
         with path.open("rb") as file:
-            data = (
-                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else file.read()
-            )
+            is_mapped = path.stat().st_size > 0
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_mapped else file.read()
     except OSError as error:
         raise _unreadable(path, error) from None
     return _decompressed(path, data)
@@ -79,10 +78,10 @@ def _decompressed(path: Path, data: Contents) -> Contents:
         while data[place : place + 2].strip(b"\0"):
             frame: Any = zlib.decompressobj(31) if is_gzip else zstandard.ZstdDecompressor().decompressobj()
             while not frame.eof:
-                if not (bite := data[place : place + _BITE]):
+                if not (chunk := data[place : place + _CHUNK_BYTES]):
                     raise EOFError("it ends before its compressed data does")
-                unpacked.write(frame.decompress(bite))
-                place += len(bite)
+                unpacked.write(frame.decompress(chunk))
+                place += len(chunk)
                 # Once a fair part is unpacked, it shows how large the whole will be.
                 size = unpacked.tell()
                 if size > limits.MAX_UNPACKED / 32 and size * len(data) / place > limits.MAX_UNPACKED:

@@ -36,7 +36,7 @@ def rebuilt(tables: Iterable[pl.DataFrame], step_ms: int | None, notes: Notes) -
         yield from _together([books[key].take(rows) for key, rows in parts.items()])
     if books:
         yield from _together([part for book in books.values() for part in book.finish()])
-        _account(np.concatenate([book.state for book in books.values()]), notes)
+        _note_counts(np.concatenate([book.state for book in books.values()]), notes)
 
 
 def _together(parts: list[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -44,7 +44,7 @@ def _together(parts: list[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         yield pl.concat(parts, how="diagonal")
 
 
-def _account(states: Array, notes: Notes) -> None:
+def _note_counts(states: Array, notes: Notes) -> None:
     if states["unknown"].any() and not states["applied"].any():
         raise InputError(
             f"{notes.source()} holds level updates, but no snapshot that they follow on from, so the book is "
