@@ -81,7 +81,7 @@ class FitOptions(Options):
     )
     seed: int = _flag("N", "The same seed gives the same forecasts.", default=0, type=int)
     device: str = _flag("auto|cpu|cuda", "Where networks run.", default="auto")
-    # The first day that the model will be tested on. By default it is the weekday after the training data.
+    # The first day that the model will be tested on. By default, the trading day after the training data.
     first_test_day: str | None = None
 
     def __post_init__(self) -> None:

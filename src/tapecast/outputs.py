@@ -179,6 +179,11 @@ def acquired_lock(file: Path, busy: str) -> "BaseFileLock":
         raise InputError(busy) from None
 
 
+def write_text(text: str, path: str | Path, *, overwrite: bool) -> None:
+    with new_file(Path(path), overwrite=overwrite) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
 def write_parquet(table: "pl.DataFrame | pl.LazyFrame", path: Path) -> None:
     with disk_errors(path):
         table.lazy().sink_parquet(path)

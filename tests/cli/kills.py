@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import sys
+from unittest.mock import patch
 
 from tapecast.cli import main
 
@@ -13,9 +14,10 @@ _CHANGES = ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.utime")
 def run_until_killed(arguments, folder, change):
     """Whether the command was killed, just before its n-th change in the folder, rather than succeeding."""
     context = multiprocessing.get_context("forkserver")  # Polars does not survive a plain fork
-    context.set_forkserver_preload(["tapecast.experiments.evaluate", "tapecast.report", "torch._dynamo"])
+    context.set_forkserver_preload(["tests.cli.kills", "tests.cli.preloaded"])
     process = context.Process(target=_run, args=(list(map(str, arguments)), str(folder), change))
-    process.start()
+    with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):  # so that the server finds the tests
+        process.start()
     process.join()
     assert process.exitcode in (0, -signal.SIGKILL)
     return process.exitcode != 0

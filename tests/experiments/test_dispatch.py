@@ -78,8 +78,19 @@ def assert_same_run(found, expected):
     assert (found.metrics, found.details) == (expected.metrics, expected.details)
 
 
-def test_two_processes_give_the_serial_forecasts_though_one_is_killed(serial, one_kill):
-    assert_same_run(run(one_kill, jobs=2), serial)
+def test_two_processes_give_the_serial_members_and_jobs_though_one_is_killed(serial, one_kill, monkeypatch):
+    """In one test, since workers take seconds to start."""
+    monkeypatch.setitem(MODELS, "forest", regressor_model("forest", ExtraTreesRegressor(3, max_depth=3)))
+    models = {"crossflow": {"steps": 3}, "lightgbm": {"rounds": 5}, "ridge": {}, "forest": {}}
+
+    def forecasts():
+        fitted = (Forecaster(name, settings=models[name] | {"members": 2}).fit(MARKET) for name in models)
+        return pl.concat(model.predict(MARKET, all=True) for model in fitted)
+
+    expected = forecasts()
+    with parallel.cores(2):
+        assert_frame_equal(forecasts(), expected, check_exact=True)
+        assert_same_run(run(one_kill), serial)
     assert not any(one_kill.iterdir())
 
 
@@ -118,19 +129,6 @@ def test_a_missing_dask_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(InputError, match=r'pip install "dask\[distributed\]"'):
         evaluate(MARKET, "ridge", cluster="127.0.0.1:1")
-
-
-def test_members_fitted_by_a_worker_give_the_same_forecasts(monkeypatch):
-    monkeypatch.setitem(MODELS, "forest", regressor_model("forest", ExtraTreesRegressor(3, max_depth=3)))
-    models = {"crossflow": {"steps": 3}, "lightgbm": {"rounds": 5}, "ridge": {}, "forest": {}}
-
-    def forecasts():
-        fitted = (Forecaster(name, settings=models[name] | {"members": 2}).fit(MARKET) for name in models)
-        return pl.concat(model.predict(MARKET, all=True) for model in fitted)
-
-    expected = forecasts()
-    with parallel.cores(2):
-        assert_frame_equal(forecasts(), expected, check_exact=True)
 
 
 def test_a_regressor_resumes_until_its_parameters_change(monkeypatch, tmp_path):

@@ -9,7 +9,16 @@ from typing import Annotated
 
 import typer
 
-from tapecast.cli import decomposing, evaluating, forecasting, listing, outlook, reading, scoring, trading
+from tapecast.cli import (
+    decomposing,
+    evaluating,
+    forecasting,
+    listing,
+    price_ranges,
+    reading,
+    scoring,
+    trading,
+)
 from tapecast.cli.options import expanded
 from tapecast.errors import InputError, explained
 from tapecast.terminal import filtered_output
@@ -17,7 +26,7 @@ from tapecast.terminal import filtered_output
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 for _command in (
-    outlook.forecast,
+    price_ranges.forecast,
     evaluating.demo,
     reading.inspect,
     reading.convert,

@@ -6,9 +6,9 @@ import shutil
 import threading
 import traceback
 import uuid
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError, as_completed
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, cast
@@ -38,57 +38,49 @@ def complete(
     plan: Sequence[Job], market: Source, data_digest: str, work: Path, jobs: int | None, cluster: str | None
 ) -> tuple[list[JobResult], list[Failure]]:
     """The results in the order of the plan, and the jobs that have none. No-change's jobs must succeed."""
-    sources = {name: source_digest(find(name)[0]) for name in {job.model for job in plan}}
-    places = [
-        work
-        / (BASELINE_JOBS if job.model == NO_CHANGE else JOBS)
-        / digest([code_digest(), sources[job.model], data_digest, job])
+    models = {job.model: find(job.model)[0] for job in plan}
+    causes = {name: [code_digest(), source_digest(model), data_digest] for name, model in models.items()}
+    placed = {
+        work / (BASELINE_JOBS if job.model == NO_CHANGE else JOBS) / digest([*causes[job.model], job]): job
         for job in plan
-    ]
-    results = {place: load_result(place) for place in places}
-    waiting = {place: job for place, job in zip(places, plan, strict=True) if not results[place]}
-    if waiting and any(result and place.parent.name == JOBS for place, result in results.items()):
-        progress.note(f"Resuming: {len(plan) - len(waiting)} of {len(plan)} jobs are already finished.")
+    }
+    results = {place: load_result(place) for place in placed}
+    todo = [(place, job) for place, job in placed.items() if not results[place]]
+    if todo and any(result and place.parent.name == JOBS for place, result in results.items()):
+        progress.note(f"Resuming: {len(plan) - len(todo)} of {len(plan)} jobs are already finished.")
 
-    errors: dict[Path, Exception] = {}
-    todo = sorted(waiting.items(), key=lambda one: -find(one[1].model)[0].estimator.cost)
-    with parallel.cores(jobs), closing(_outcomes(todo, market, work, cluster)) as outcomes:
+    sizes = ((job.fold.test - job.fold.train) * (1 if job.alone else len(market.symbols)) for _, job in todo)
+    rows, run, errors = max(sizes, default=0), partial(_run, list(models.values())), {}
+    todo.sort(key=lambda one: -models[one[1].model].estimator.seconds(rows))
+    if cluster and todo:
+        outcomes = completed_on(cluster, run, market, todo, work / MARKETS)
+    else:
+        seconds = [models[job.model].estimator.seconds(rows) for _, job in todo]
+        outcomes = parallel.completed(partial(run, market), todo, "Evaluating", seconds, rows)
+    with parallel.cores(jobs), closing(outcomes):
         for number, error in outcomes:
-            place = todo[number][0]
+            place, job = todo[number]
             if error is None:
                 results[place] = load_result(place)
                 if results[place] is None:
                     raise _not_shared(work)
-            elif waiting[place].model == NO_CHANGE:
-                _give_up(waiting[place], error)
+            elif job.model == NO_CHANGE:
+                _give_up(job, error)
             else:
                 errors[place] = error
 
-    failed = [place for place in places if place in errors]
+    failed = [(job, errors[place]) for place, job in placed.items() if place in errors]
     if failed and len(failed) == sum(job.model != NO_CHANGE for job in plan):
-        _give_up(waiting[failed[0]], errors[failed[0]])
-    for place in failed:
-        _log.warning("%s", _failure_message(waiting[place], errors[place]))
-    failures = [cast(Failure, waiting[place].named() | {"error": _reason(errors[place])}) for place in failed]
+        _give_up(*failed[0])
+    for job, error in failed:
+        _log.warning("%s", _failure_message(job, error))
+    failures = [cast(Failure, job.named() | {"error": _reason(error)}) for job, error in failed]
     return [result for result in results.values() if result], failures
 
 
-def _outcomes(
-    todo: list[tuple[Path, Job]], market: Source, work: Path, cluster: str | None
-) -> Generator[tuple[int, Exception | None], None, None]:
-    """Each job's position and its error, if any, as it ends."""
-    models = [find(job.model)[0] for _, job in todo]
-    run = partial(_run, {model.name: model for model in models})
-    if cluster and todo:
-        return completed_on(cluster, run, market, todo, work / MARKETS)
-    rows = [(job.fold.test - job.fold.train) * (1 if job.alone else len(market.symbols)) for _, job in todo]
-    seconds = [model.estimator.seconds(max(rows)) for model in models]
-    return parallel.completed(partial(run, market), todo, "Evaluating", seconds, max(rows, default=0))
-
-
-def _run(models: Mapping[str, Model], market: Source, placed: tuple[Path, Job]) -> Exception | None:
+def _run(models: Sequence[Model], market: Source, placed: tuple[Path, Job]) -> Exception | None:
     # A worker's registry lacks a user's own.
-    MODELS.update({name: model for name, model in models.items() if MODELS.get(name) is not model})
+    MODELS.update({model.name: model for model in models if MODELS.get(model.name) is not model})
     place, job = placed
     try:
         run_job(job, market, place)
@@ -128,19 +120,20 @@ def completed_on(
             f"A model cannot be sent to another process ({error}). Define it in a module that workers "
             f"can import, or leave out {option('--cluster')}."
         ) from None
-    with _client(address) as client, _on_disk(market, scratch) as stored:
+    with _client(address) as client, ExitStack() as afterwards:
+        if not isinstance(market, StoredMarket):
+            afterwards.callback(shutil.rmtree, folder := scratch / uuid.uuid4().hex, ignore_errors=True)
+            market = store([market], folder)
         pool = client.get_executor(pure=False)
-        task = parallel.as_caller(partial(_run_on_worker, packed, stored))
+        task = parallel.as_caller(partial(_run_on_worker, packed, market))
         futures = {pool.submit(_alone, task, *numbered): numbered[0] for numbered in enumerate(items)}
         for future in progress.track(as_completed(futures), "Evaluating", len(futures)):
             if future.cancelled() or isinstance(failure := future.exception(), CancelledError):
                 raise OSError(f"The Dask scheduler at {address} went away.")
+            if isinstance(failure, OSError):
+                raise failure
             # Dask's own errors, as for a job that keeps killing its workers, fail that job alone.
-            yield (
-                (futures[future], failure)
-                if failure and not isinstance(failure, OSError)
-                else future.result()
-            )
+            yield futures[future], failure or future.result()[1]
 
 
 def _not_shared(folder: Path) -> OSError:
@@ -160,18 +153,6 @@ def _run_on_worker(packed: bytes, market: StoredMarket, item: Any) -> Any:
     except (ImportError, AttributeError) as error:
         raise OSError(f"A worker cannot load a model ({error}). Install its module there.") from None
     return function(market, item)
-
-
-@contextmanager
-def _on_disk(market: Source, scratch: Path) -> Iterator[StoredMarket]:
-    if isinstance(market, StoredMarket):
-        yield market
-        return
-    folder = scratch / uuid.uuid4().hex
-    try:
-        yield store([market], folder)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _client(address: str) -> Any:

@@ -15,7 +15,7 @@ from tapecast.evaluation.records import Comparison
 from tapecast.evaluation.scoring.metrics import plain
 from tapecast.evaluation.scoring.outcomes import Outcome
 from tapecast.evaluation.scoring.significance import LEVEL, Evidence
-from tapecast.experiments.outlook import FAN_LEVELS, Fan, Outlook
+from tapecast.experiments.price_ranges import FAN_LEVELS, Fan, PriceRanges
 from tapecast.features.featurizer import Featurizer
 from tapecast.features.pretrained_network import outputs_for
 from tapecast.fit_options import FitOptions, quantile_levels
@@ -26,6 +26,7 @@ from tapecast.market.exchanges import indexes_among
 from tapecast.market.market import Array, Market, last_true
 from tapecast.market.price_limits import at_price_limit
 from tapecast.market.reading import as_market
+from tapecast.market.time.calendars import next_trading_day
 from tapecast.market.time.durations import format_step, parse_steps
 from tapecast.names import Names, listed, name_list
 
@@ -41,7 +42,7 @@ def forecast(
     quantiles: str | Sequence[float] = (),
     target: Names = None,
     **reading: Any,
-) -> Outlook:
+) -> PriceRanges:
     """The range of each symbol's price on every trading day ahead, and how such forecasts did on this data.
 
     Args:
@@ -89,7 +90,7 @@ def forecast(
             pl.col("rank").last().over("symbol"), "symbol", "horizon", nulls_last=True
         )
         record = [one | skill[one["horizon"]] for one in record]
-    return Outlook(table, record, fans, interval, notes, bool(market.notes.get("simulated")))
+    return PriceRanges(table, record, fans, interval, notes, bool(market.notes.get("simulated")))
 
 
 def _checked_horizon(market: Market, horizon: int | str) -> int:
@@ -171,12 +172,11 @@ def _every_day(logs: Array, horizons: Array) -> Array:
 def _table(own: Market, logs: Array, levels: list[float]) -> pl.DataFrame:
     ahead, close = np.arange(1, len(logs) + 1), own.price[-1, 0]
     lower, upper, *others = np.expm1(logs @ to_levels(levels)).T
-    weekdays = np.bincount((own.days[-60:].astype(int) + 3) % 7, minlength=7)  # 1970 began on a Thursday
     return pl.DataFrame(
         {
             "timestamp": own.times[-1:].repeat(len(ahead)),
             "horizon": ahead.astype(np.int32),
-            "date": np.busday_offset(own.days[-1], ahead, "backward", weekmask=4 * weekdays > weekdays.max()),
+            "date": next_trading_day(own.days, ahead),
             "close": close,
             "price": close * np.exp(logs[:, MEDIAN]),
             "price_lower": close * (1 + lower),

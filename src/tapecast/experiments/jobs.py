@@ -1,6 +1,7 @@
 """One piece of an evaluation: fit one model on one fold, forecast its test steps, and save the result."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,14 +15,14 @@ from tapecast import progress
 from tapecast.digests import file_checksum
 from tapecast.evaluation.records import Attention, Graph
 from tapecast.experiments.folds import Fold
-from tapecast.features.inputs import Inputs
 from tapecast.forecaster.forecaster import Forecaster
 from tapecast.forecaster.model import POOLED, FittedModel
+from tapecast.forecaster.predictor import first_step_needed
 from tapecast.labels import forecastable
 from tapecast.market.market import Array, Market
 from tapecast.market.store import Source, part_bounds
 from tapecast.market.time.spans import ends_of
-from tapecast.outputs import new_file, write_parquet
+from tapecast.outputs import new_file, write_parquet, write_text
 
 _MEAN_STEPS = 60
 _MOST_TARGETS = 3
@@ -55,11 +56,6 @@ def run_job(job: Job, market: Source, place: Path) -> None:
         options.update(target=[job.symbol], market=None if job.alone else options.get("market"))
     forecaster = Forecaster(job.model, **options)
     fitted = forecaster.fit(_steps(job, market, fold.train, fold.test), explain=job.explain).fitted
-    found = {
-        "importance": forecaster.importance,
-        "graph": mean_graph(fitted, market, fold),
-        "attention": attention(fitted, market, fold),
-    }
     ends = *ends_of(market, fold.train, fold.test), *ends_of(market, fold.test, fold.stop)
     calibrations = next(iter(fitted.state.calibrations.values()))
     record = job.named() | {
@@ -67,7 +63,8 @@ def run_job(job: Job, market: Source, place: Path) -> None:
         "curve": fitted.state.curve,
         "slopes": [one.slope for one in calibrations],
         "shrunk": any(one.is_shrunk for one in calibrations[: len(fitted.spec.horizons)]),
-        **{name: part for name, part in found.items() if part},
+        **({"importance": forecaster.importance} if forecaster.importance else {}),
+        **_graphs(fitted, market, fold),
     }
     _save(place, _forecasts(job, forecaster, market), record)
 
@@ -88,42 +85,30 @@ def _steps(job: Job, market: Source, first: int, stop: int) -> Market:
     return steps.select([job.symbol]) if job.alone and job.symbol else steps
 
 
-def mean_graph(fitted: FittedModel, market: Source, fold: Fold) -> Graph | None:
-    """Who reads whom, on average over the last training steps."""
-    estimator = fitted.estimators.get(POOLED)
+def _graphs(fitted: FittedModel, market: Source, fold: Fold) -> dict[str, Any]:
+    """Who reads whom over the last training steps and, for a few targets, at each of the first test steps."""
+    estimator, symbols = fitted.estimators.get(POOLED), list(fitted.spec.symbols)
     if not (estimator and estimator.learns_graph):
-        return None
-    _, inputs = _inputs(fitted, market, fold, max(fold.test - _MEAN_STEPS, fold.train), fold.test)
-    graph = estimator.graph(inputs, np.arange(len(inputs))[-_MEAN_STEPS:])
-    return {"symbols": list(fitted.spec.symbols), "weights": _listed(graph.mean(0, dtype=np.float64))}
-
-
-def attention(fitted: FittedModel, market: Source, fold: Fold) -> Attention | None:
-    """Whom each of a few targets reads at each of the first 5,000 test steps, if each window has a graph."""
-    estimator, symbols = fitted.estimators.get(POOLED), fitted.spec.symbols
+        return {}
     readers = np.flatnonzero(fitted.spec.is_target(symbols))
-    if not (
-        estimator and estimator.learns_graph and estimator.windowed and 0 < len(readers) <= _MOST_TARGETS
-    ):
-        return None
-    stop = min(fold.stop, fold.test + _MOST_ATTENTION_STEPS)
-    seen, inputs = _inputs(fitted, market, fold, fold.test, stop)
-    steps, batches = np.arange(len(seen))[fold.test - stop :], []
-    for first in range(0, len(steps), _STEPS_AT_ONCE):
-        graph = estimator.graph(inputs, steps[first : first + _STEPS_AT_ONCE])
-        batches.append(graph[:, readers])
-    weights = np.concatenate(batches, dtype=np.float64)
-    rows = {symbols[reader]: _listed(weights[:, place]) for place, reader in enumerate(readers)}
-    return {"times": seen.times[steps].astype(str).tolist(), "symbols": list(symbols), "rows": rows}
-
-
-def _inputs(fitted: FittedModel, market: Source, fold: Fold, first: int, stop: int) -> tuple[Market, Inputs]:
-    """Up to `stop`, with the history that the steps from `first` need: for books, their stretch."""
-    history = fold.train
-    if market.kind == "book":
-        history += int(np.flatnonzero(market.starts[history : first + 1]).max(initial=0))
-    seen = market.steps(history, stop).select(fitted.spec.symbols)
-    return seen, fitted.input_maker(seen).run(seen)
+    attends = estimator.windowed and 0 < len(readers) <= _MOST_TARGETS  # each window has a graph of its own
+    first = max(first_step_needed(market, fold.test - 1), fold.train)
+    stop = min(fold.stop, fold.test + _MOST_ATTENTION_STEPS) if attends else fold.test
+    seen = market.steps(first, stop).select(symbols)
+    inputs = fitted.input_maker(seen).run(seen)
+    training, test = np.split(np.arange(len(seen)), [fold.test - first])
+    mean = estimator.graph(inputs, training[-_MEAN_STEPS:]).mean(0, dtype=np.float64)
+    found: dict[str, Any] = {"graph": Graph(symbols=symbols, weights=_listed(mean))}
+    if attends:
+        batches = np.array_split(test, math.ceil(len(test) / _STEPS_AT_ONCE))
+        weights = np.concatenate(
+            [estimator.graph(inputs, one)[:, readers] for one in batches], dtype=np.float64
+        )
+        rows = {symbols[reader]: _listed(weights[:, place]) for place, reader in enumerate(readers)}
+        found["attention"] = Attention(
+            times=seen.times[test].astype(str).tolist(), symbols=symbols, rows=rows
+        )
+    return found
 
 
 def _listed(weights: Array) -> list[Any]:
@@ -143,8 +128,7 @@ def _save(place: Path, parts: Iterable[pl.DataFrame], record: dict[str, Any]) ->
         with new_file(_part(place, number), overwrite=True) as draft:
             write_parquet(table, draft)
             checksums.append(file_checksum(draft))
-    with new_file(place / _RECORD, overwrite=True) as draft:
-        draft.write_text(json.dumps({"record": record, "parts": checksums}), encoding="utf-8")
+    write_text(json.dumps({"record": record, "parts": checksums}), place / _RECORD, overwrite=True)
 
 
 def load_result(place: Path) -> JobResult | None:

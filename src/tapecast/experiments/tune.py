@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from numbers import Real
@@ -25,7 +25,7 @@ from tapecast.market.time.trading_days import day_edges
 from tapecast.models.registry import DEFAULT_MODEL, find, resolve, settings_class, share_out
 from tapecast.models.settings import SearchSpace
 from tapecast.names import name_list
-from tapecast.outputs import new_file, work_folder
+from tapecast.outputs import work_folder, write_text
 from tapecast.read_options import ReadOptions
 
 MAX_TRIALS = 10_000
@@ -73,8 +73,7 @@ class Tuning:
         """Write the TOML file that `--config` takes."""
         settings = {key: "none" if value is None else value for key, value in self.settings.items()}
         comments = "".join(f"# {line}\n" for line in str(self).splitlines())
-        with new_file(Path(path), overwrite=overwrite) as draft:
-            draft.write_text(f"{comments}\n{tomli_w.dumps({self.model: settings})}", encoding="utf-8")
+        write_text(f"{comments}\n{tomli_w.dumps({self.model: settings})}", path, overwrite=overwrite)
 
 
 def tune(
@@ -140,6 +139,12 @@ def tune(
             progress.note(f"Skipped {changes}: {error}")
             return None
 
+    def next_trial() -> Trial:
+        proposal = study.ask()
+        changes = {key: _suggested(proposal, key, values) for key, values in space.items()}
+        study.tell(proposal, merit(found := attempt(changes, search_days)))
+        return Trial(changes, found)
+
     with (
         work_folder(None) if resume is None else nullcontext(Path(resume)) as work,
         parallel.cores(tests.jobs),
@@ -148,7 +153,7 @@ def tune(
         with progress.counted_on(meter.part(1.5 / (trials + 2))):
             defaults = score({}, search_days), score({}, check_days)
         with progress.counted_on(meter):
-            tried = _search(study, space, trials, lambda changes: attempt(changes, search_days), merit)
+            tried = [next_trial() for _ in progress.track(range(trials), "Tuning", share=0.97)]
             best = max(tried, key=lambda trial: merit(trial.score))
             leads = merit(best.score) > merit(defaults[0])
             confirmed = attempt(best.settings, check_days) if leads else None
@@ -231,22 +236,6 @@ def _study(seed: int) -> Any:
     study = optuna.create_study(direction="maximize", sampler=sampler)
     optuna.logging.set_verbosity(verbosity)
     return study
-
-
-def _search(
-    study: Any,
-    space: SearchSpace,
-    trials: int,
-    score: Callable[[dict[str, Any]], float | None],
-    merit: Callable[[float | None], float],
-) -> list[Trial]:
-    tried = []
-    for _ in progress.track(range(trials), "Tuning", share=0.97):
-        trial = study.ask()
-        changes = {key: _suggested(trial, key, values) for key, values in space.items()}
-        tried.append(Trial(changes, found := score(changes)))
-        study.tell(trial, merit(found))
-    return tried
 
 
 def _suggested(trial: Any, key: str, values: tuple[float, float] | list[Any]) -> Any:

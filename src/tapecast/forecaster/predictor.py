@@ -21,9 +21,10 @@ from tapecast.labels import ReturnLabel
 from tapecast.labels.direction import ACTUAL_CLASS, PROBABILITIES
 from tapecast.market.formulas.compute import Formulas
 from tapecast.market.market import Array, Market
+from tapecast.market.store import Source
 
 
-def first_step_needed(market: Market, step: int) -> int:
+def first_step_needed(market: Source, step: int) -> int:
     """Where a forecast's history begins. A book's reaches back to the start of its stretch and its day."""
     if market.kind == "bars":
         return 0

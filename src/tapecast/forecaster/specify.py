@@ -17,6 +17,7 @@ from tapecast.labels.returns import check_entry
 from tapecast.market.extras.trades import plain_symbols
 from tapecast.market.formulas.compute import SavedFormulas
 from tapecast.market.market import Array, Market
+from tapecast.market.time.calendars import next_trading_day
 from tapecast.models.registry import NO_FEATURES, find, resolve, share_out
 from tapecast.models.settings import WIDE_FROM, FitSettings
 from tapecast.names import listed, name_list
@@ -52,7 +53,7 @@ def specify(name: str, market: Market, options: FitOptions) -> ModelSpec:
             f"The input {listed(empty)} has no value from {_span(market)}. Check its symbols and "
             f"dates with `tapecast inspect`, or leave it out of {option('--features')}."
         )
-    first_test_day = np.datetime64(options.first_test_day or np.busday_offset(market.days[-1], 1, "backward"))
+    first_test_day = np.datetime64(options.first_test_day or next_trading_day(market.days))
     suits_weights = shared.pretrained and pretrained.suits(market.clock)
     needs_start = shared.inputs in ("market", "wide") and market.eligible.sum() < _AMPLE_ROWS
     formulas = SavedFormulas.of(market, features, seen)

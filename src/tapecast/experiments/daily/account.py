@@ -50,7 +50,7 @@ class PaperAccount(BaseModel):
         rebalanced = np.datetime64(self.rebalanced, "ms") if self.rebalanced else None
         return Account(cash, shares, orders if self.decided else None, rebalanced)
 
-    def strays(self, account: Account, tape: Tape, *, ordered: bool) -> list[str]:
+    def mismatches(self, account: Account, tape: Tape, *, ordered: bool) -> list[str]:
         """The symbols whose shares are not those kept here, with the orders if they went out."""
         kept = {symbol: own.shares + ordered * own.order for symbol, own in self.positions.items()}
         symbols = tape.market.symbols

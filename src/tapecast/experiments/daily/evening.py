@@ -158,16 +158,18 @@ def _traded(
         decide(step)
         held = pl.DataFrame({"symbol": market.symbols, "shares": account.shares / tape.multiplier})
         positions.append(held.with_columns(timestamp=pl.lit(tape.days[step].item(), pl.Datetime("ms"))))
-    strays = paper.strays(account, tape, ordered=issued.with_stem(str(seen)).exists())
-    if positions and strays and holdings is None:
+    mismatches = paper.mismatches(account, tape, ordered=issued.with_stem(str(seen)).exists())
+    if positions and mismatches and holdings is None:
         notes.append(
-            f"On paper, {listed(strays)} changed in other ways than the written orders say, as after a "
+            f"On paper, {listed(mismatches)} changed in other ways than the written orders say, as after a "
             f"missed evening, a halt or a split. If the broker's differ, give {option('--holdings')}."
         )
     paper_cash, differences = account.cash, reconcile(account, tape, holdings, cash)
     check_account(account, tape, shorts=shorts)
     # Rescaled history makes the same holdings differ from the paper ones, which must not repeat the orders.
-    told = cash not in (None, paper.cash) or (len(differences) and paper.strays(account, tape, ordered=False))
+    told = cash not in (None, paper.cash) or (
+        len(differences) and paper.mismatches(account, tape, ordered=False)
+    )
     if changed := (positions or told) and (len(differences) or account.cash != paper_cash):
         notes += ["These orders replace those that were written before."] * issued.exists()
         paper.worth = account.worth(tape.marks[-1])

@@ -10,7 +10,7 @@ import numpy as np
 from tapecast.errors import InputError, option
 from tapecast.experiments.daily.folder import Setup, State
 from tapecast.market.market import Market
-from tapecast.market.time.calendars import USUAL_CLOSE, closings
+from tapecast.market.time.calendars import USUAL_CLOSE, closings, next_trading_day
 from tapecast.market.time.zones import tzinfo_of
 from tapecast.names import listed
 
@@ -43,7 +43,7 @@ def fault_of(market: Market, setup: Setup, state: State | None, issued: Path, ho
     saved, close = max(map(os.path.getmtime, files), default=now().timestamp()), _close(market, day)
     if saved < close.timestamp() and close - now() < _REPLAY:
         return f"The bar of {day} is unfinished, unless its market needs another {option('--timezone')}."
-    following = np.busday_offset(day, 1, weekmask="1111100" if np.is_busday(recent.days).all() else "1111111")
+    following = next_trading_day(market.days)
     missed = _close(market, following.item())
     if missed < now() and (_is_old(issued) or now() - missed < _REPLAY or (state and state.live)):
         holiday = f" If {following} was a holiday, {issued} still stands." * issued.exists()

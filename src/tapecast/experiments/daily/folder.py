@@ -22,7 +22,7 @@ from tapecast.experiments.daily.record import Promise
 from tapecast.fit_options import FitOptions
 from tapecast.market.time.spans import Length, Moment
 from tapecast.models.registry import DEFAULT_MODEL, find
-from tapecast.outputs import acquired_lock, new_file
+from tapecast.outputs import acquired_lock, write_text
 from tapecast.read_options import ReadOptions
 from tapecast.trading.options import BAR_CAPITAL, TradingOptions
 
@@ -83,7 +83,7 @@ class State(BaseModel):
         raise InputError(f"{folder} was written by a newer tapecast. Upgrade to open it.")
 
     def save(self, folder: Path) -> None:
-        _write(folder / STATE, self.model_dump_json(indent=1))
+        write_text(self.model_dump_json(indent=1), folder / STATE, overwrite=True)
 
 
 @contextmanager
@@ -108,7 +108,8 @@ def kept_options(folder: Path, given: dict[str, Any], *, begun: bool) -> Setup:
     path = folder / OPTIONS
     given = {name: _plain(name, value) for name, value in given.items() if value is not None}
     if not begun and (given or not path.exists()):
-        _write(path, f"# The keywords of tapecast.daily.\n{tomli_w.dumps(_DEFAULTS | given)}")
+        text = f"# The keywords of tapecast.daily.\n{tomli_w.dumps(_DEFAULTS | given)}"
+        write_text(text, path, overwrite=True)
     try:
         setup = Setup.of(tomllib.loads(path.read_text("utf-8-sig")))
     except (ValueError, TypeError, AttributeError) as error:
@@ -130,8 +131,3 @@ def _plain(name: str, value: Any) -> Any:
     if not isinstance(value, str | date | os.PathLike):
         raise InputError(f"`{name}` is kept in {OPTIONS}, so it must be a file's name, text or a number.")
     return os.path.abspath(str(value)) if name in _FILE_OPTIONS and glob.glob(str(value)) else str(value)
-
-
-def _write(path: Path, text: str) -> None:
-    with new_file(path, overwrite=True) as draft:
-        draft.write_text(text, encoding="utf-8")

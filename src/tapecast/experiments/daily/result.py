@@ -10,7 +10,7 @@ import polars as pl
 
 from tapecast.experiments.daily.record import COVERAGE, EXCESS, RANK_IC, Promise, Scores
 from tapecast.market.market import Array
-from tapecast.outputs import new_file
+from tapecast.outputs import write_text
 from tapecast.presentation import Chart, Section, Table
 from tapecast.report.page import render
 from tapecast.report.style import PALETTE, add_dated_line, new_figure
@@ -86,8 +86,7 @@ class Evening:
             simulated=self.simulated,
             tiles=[*tiles, ("Account", f"{self.worth:,.0f}", "at the last close")],
         )
-        with new_file(path, overwrite=True) as draft:
-            draft.write_text(page, encoding="utf-8")
+        write_text(page, path, overwrite=True)
 
     @cached_property
     def _running(self) -> dict[str, tuple[Array, Array]]:

@@ -11,7 +11,8 @@ import polars as pl
 
 from tapecast.io.writing import write_table
 from tapecast.market.market import Array, places_of
-from tapecast.outputs import new_file
+from tapecast.outputs import write_text
+from tapecast.presentation import Chart, Row, Section, Table, filled
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -30,7 +31,15 @@ _FINDINGS = {
         "Higher ranks earned no more than lower ones, allowing for luck.",
     ),
 }
-Rows = list[dict[str, str]]
+_RECORD = {
+    "Days": "{horizon}",
+    "Forecasts": "{forecasts:,}",
+    "Inside 80%": "{inside_80:.0%}",
+    "Inside 98%": "{inside_98:.0%}",
+    "Beyond VaR": "{beyond_value_at_risk:.0%}",
+    "Price rose": "{rose:.0%}",
+    "Direction right": "{direction_right:.0%}",
+}
 
 
 class Fan(NamedTuple):
@@ -41,7 +50,7 @@ class Fan(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Outlook:
+class PriceRanges:
     """`table` has a row for each symbol and day ahead, and `record` how such forecasts did, by horizon."""
 
     table: pl.DataFrame
@@ -97,7 +106,7 @@ class Outlook:
                 lines.append(failed)
         return lines
 
-    def tables(self, *, every_day: bool = False) -> dict[str, Rows]:
+    def tables(self, *, every_day: bool = False) -> dict[str, list[Row]]:
         """By title, as they are shown."""
         days, last = pl.col("horizon"), self.last_day["horizon"][0]
         rows = self.table if every_day else self.last_day
@@ -108,19 +117,10 @@ class Outlook:
             title: [self._shown(row, by_day=len(rows) > len(self.fans)) for row in rows.iter_rows(named=True)]
         }
         if self.record:
-            found[f"How such forecasts did on this data since {self.record[0]['first_day']}"] = [
-                {
-                    "Days": str(one["horizon"]),
-                    "Forecasts": f"{one['forecasts']:,}",
-                    "Inside 80%": f"{one['inside_80']:.0%}",
-                    "Inside 98%": f"{one['inside_98']:.0%}",
-                    "Beyond VaR": f"{one['beyond_value_at_risk']:.0%}",
-                    "Price rose": f"{one['rose']:.0%}",
-                    "Direction right": "-" if (right := one["direction_right"]) is None else f"{right:.0%}",
-                    **({"Rank IC": f"{one['rank_ic']:.3f}"} if one.get("rank_ic") is not None else {}),
-                }
-                for one in self.record
-            ]
+            shown = _RECORD | ({"Rank IC": "{rank_ic:.3f}"} if "rank_ic" in self.record[0] else {})
+            found[f"How such forecasts did on this data since {self.record[0]['first_day']}"] = filled(
+                self.record, shown
+            )
         return found
 
     def figure(self, symbol: str | None = None) -> "Figure":
@@ -134,11 +134,10 @@ class Outlook:
         """The charts as an .html page that opens offline, or the table as .csv or .parquet."""
         if Path(path).suffix.lower() != ".html":
             return write_table(self.table, path, overwrite=overwrite)
-        with new_file(Path(path), overwrite=overwrite) as draft:
-            draft.write_text(self._page(), encoding="utf-8")
+        write_text(self._page(), path, overwrite=overwrite)
 
     def _page(self) -> str:
-        from tapecast.report import Chart, Section, Table, page
+        from tapecast.report import page
 
         symbols = self.last_day["symbol"][:_MOST_CHARTS]
         charts = [Chart(symbol, self.figure(symbol), wide=len(symbols) == 1) for symbol in symbols]

@@ -17,7 +17,7 @@ from tapecast.read_options import ReadOptions
 from tapecast.terminal import styled_console
 
 if TYPE_CHECKING:
-    from tapecast.experiments.outlook import Fan
+    from tapecast.experiments.price_ranges import Fan
 
 _LABELS, _WIDEST_CHART, _MOST_CHARTS = 9, 100, 3
 _SHADES = "░▒▓"  # of the 98%, 80% and 50% ranges
@@ -39,35 +39,35 @@ def forecast(
     verbose: Verbose = False,
 ) -> None:
     """Show the range of prices ahead for daily bars. It needs no training."""
-    from tapecast.experiments.outlook import LEGEND
+    from tapecast.experiments.price_ranges import LEGEND
 
     if out:
         check_file(out, ".html", *TABLES, overwrite=output.overwrite)
     market = read_market(data, reading)
-    outlook = tapecast.forecast(market, horizon, interval=interval, quantiles=quantiles or (), target=target)
+    ranges = tapecast.forecast(market, horizon, interval=interval, quantiles=quantiles or (), target=target)
     if out:
-        outlook.write(out, overwrite=output.overwrite)
+        ranges.write(out, overwrite=output.overwrite)
     if output.as_json:
-        rows = json.loads(outlook.table.write_json())
-        output.print({"forecasts": rows, "record": outlook.record, "verdict": outlook.verdict})
+        rows = json.loads(ranges.table.write_json())
+        output.print({"forecasts": rows, "record": ranges.record, "verdict": ranges.verdict})
     else:
-        console, symbols = styled_console(), outlook.last_day["symbol"]
-        print_text(outlook.headline + " The data is simulated." * outlook.simulated + "\n", style="bold")
+        console, symbols = styled_console(), ranges.last_day["symbol"]
+        print_text(ranges.headline + " The data is simulated." * ranges.simulated + "\n", style="bold")
         for symbol in symbols[: len(symbols) if verbose or len(symbols) <= _MOST_CHARTS else 1]:
-            chart = _chart(symbol, outlook.fans[symbol], min(console.width, _WIDEST_CHART))
+            chart = _chart(symbol, ranges.fans[symbol], min(console.width, _WIDEST_CHART))
             console.print(chart, no_wrap=True, overflow="crop")
-        for title, shown in outlook.tables(every_day=verbose).items():
+        for title, shown in ranges.tables(every_day=verbose).items():
             print_table(title, shown)
         print_text(LEGEND + "\n", style="dim")
-        print_text(*outlook.verdict)
+        print_text(*ranges.verdict)
     hint = f"Wrote {out}" if out else "--out forecast.html saves the chart, and --verbose lists every day."
-    note(*outlook.notes, hint)
+    note(*ranges.notes, hint)
 
 
 def _chart(symbol: str, fan: "Fan", width: int) -> Text:
     import numpy as np
 
-    from tapecast.experiments.outlook import price_text
+    from tapecast.experiments.price_ranges import price_text
 
     margin = max(9, len(price_text(fan.prices.min())))
     ahead = max(width - margin - 3, 33) // 3
