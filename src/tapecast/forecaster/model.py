@@ -62,6 +62,7 @@ class ModelSpec(BaseModel):
     thresholds: tuple[Threshold, ...] = ()  # of that label, one per horizon
     blended_horizons: tuple[int, ...] = ()
     holding_horizons: tuple[int, ...] = ()  # longer ones, from the entry that can be traded
+    online_horizon: int | None = None  # books: the short one whose errors teach a correction during the day
     features: tuple[str, ...] = ()  # the user's own columns
     formulas: SavedFormulas | None = None  # that make some of them
     flows: tuple[str, ...] = ()  # those of them that are sums over a step
@@ -101,10 +102,16 @@ class ModelSpec(BaseModel):
 
     @property
     def further_labels(self) -> tuple[Label, ...]:
-        """Those of `label`, one per horizon, if it is no return. An estimator outputs them last."""
+        """Those of `label`, one per horizon, if it is no return."""
         if self.directions or LABELS[self.label].is_return:
             return self.directions
         return tuple(LABELS[self.label](horizon, self.entry) for horizon in self.horizons)
+
+    @property
+    def asked_labels(self) -> tuple[Label, ...]:
+        """An estimator's outputs."""
+        short = [ReturnLabel(self.online_horizon)] if self.online_horizon else []
+        return (*self.labels, *self.further_labels, *short)
 
     @property
     def learned_labels(self) -> tuple[Label, ...]:
@@ -203,7 +210,7 @@ class ModelSpec(BaseModel):
     def estimator(self, schema: Schema, device: str) -> Estimator:
         """One with no members yet."""
         learned = (*self._labels(self.learned_horizons), *self.holdings, *self.further_labels)
-        asked = tuple(map(learned.index, (*self.labels, *self.further_labels)))
+        asked = tuple(map(learned.index, self.asked_labels))
         task = Task(self.name, self.kind, schema, self.symbols, self.learned_labels, asked)
         return self.model.estimator(task, self.settings, self.model.prototype, device)
 

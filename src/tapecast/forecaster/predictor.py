@@ -15,6 +15,7 @@ from tapecast.features.pretrained_network import outputs_for
 from tapecast.forecaster import market_return
 from tapecast.forecaster.intervals import Intervals
 from tapecast.forecaster.model import POOLED, FittedModel, ModelSpec
+from tapecast.forecaster.online import OnlineCorrection
 from tapecast.forecaster.probabilities import probabilities
 from tapecast.jit import plain
 from tapecast.labels import ReturnLabel
@@ -39,6 +40,7 @@ class Predictor:
         "sessions": "sessions",
         "activity": "meter",
         "intervals": "intervals",
+        "correction": "correction",
         "formulas": "formulas",
     }
 
@@ -51,6 +53,8 @@ class Predictor:
         self.symbols: tuple[str, ...] = ()
         self.holdings, self.further = fitted.spec.holdings, fitted.spec.further_labels
         self.intervals = Intervals(fitted)
+        short = fitted.spec.online_horizon
+        self.correction = OnlineCorrection(fitted.state.schema, self.horizons, short) if short else None
         # For a stream's steps. A market that was read has their values already.
         self.formulas = Formulas(fitted.spec.formulas) if fitted.spec.formulas else None
         self.meter = ActivityMeter() if self.intervals.reads_activity or fitted.spec.thresholds else None
@@ -74,8 +78,11 @@ class Predictor:
             self._lay_out(piece.symbols)
         ready = (inputs.age >= self.history) & piece.two_sided & piece.eligible & self.targets
         if wanted is not True:
-            ready &= wanted | self.intervals.checked(piece, inputs.age)
+            learned_from = self.correction.checked(inputs.age) if self.correction else False
+            ready &= wanted | learned_from | self.intervals.checked(piece, inputs.age)
         outputs = self._outputs(inputs, ready)
+        if self.correction:
+            outputs = self.correction.advance(outputs, inputs, piece.days, ready)
         returns = self._returns(outputs, inputs, ready)
         forecast = returns[..., :count].copy()
         activity = self.meter.advance(piece, inputs) if self.meter else None
@@ -114,7 +121,7 @@ class Predictor:
     def _outputs(self, inputs: Inputs, wanted: Array) -> Array:
         if POOLED in self.sessions:
             return self.sessions[POOLED].advance(inputs, self.symbols, wanted)
-        outputs = np.full((*wanted.shape, len(self.horizons) + len(self.further)), np.nan)
+        outputs = np.full((*wanted.shape, len(self.fitted.spec.asked_labels)), np.nan)
         for symbol, session in self.sessions.items():
             own = wanted & (np.array(self.symbols) == symbol)
             np.copyto(outputs, session.advance(inputs, self.symbols, own), where=own[..., None])

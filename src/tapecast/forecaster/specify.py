@@ -56,6 +56,7 @@ def specify(name: str, market: Market, options: FitOptions) -> ModelSpec:
     first_test_day = np.datetime64(options.first_test_day or next_trading_day(market.days))
     suits_weights = shared.pretrained and pretrained.suits(market.clock)
     needs_start = shared.inputs in ("market", "wide") and market.eligible.sum() < _AMPLE_ROWS
+    learns_online = shared.online and market.kind == "book" and shared.inputs != "levels"
     formulas = SavedFormulas.of(market, features, seen)
     columns = (*features, *(formulas.columns if formulas else ()))
     settled = dict(
@@ -71,6 +72,7 @@ def specify(name: str, market: Market, options: FitOptions) -> ModelSpec:
         learned_horizons=with_shorter_horizons(
             horizons, shared.extra_horizons if market.kind == "book" else ()
         ),
+        online_horizon=min(shared.extra_horizons or horizons) if learns_online else None,
         symbols=np.array(market.symbols)[seen].tolist(),
         targets=options.target,
         indices=indices,

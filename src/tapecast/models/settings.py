@@ -65,6 +65,8 @@ class FitSettings(Settings):
     """Swapping up and down negates the forecast, so that no drift is learned. Bars: with inputs=fields."""
     smooth_labels: bool = True
     """Books: average a long label with its first fifth plus a linear forecast of the rest."""
+    online: bool = False
+    """Books: add a linear correction that learns during each day from the errors of its shortest horizon."""
     rank: bool = True
     """Bars: with 20 stocks or more, learn each step's ranks rather than its returns."""
     blend: Horizons = ()

@@ -25,6 +25,7 @@ class CrossflowSettings(NetworkSettings):
     members: Members = 4
     validation: Share = 0.1
     recent_days: Count | None = 8
+    online: bool = True
     window: Chunk = 32
     """Steps in a training chunk. In use, the state runs on until a break."""
     batch: Count = 160
@@ -79,6 +80,7 @@ class CrossflowBarSettings(CrossflowSettings):
     members: Members = 6
     validation: Share = 0.15
     recent_days: Count | None = None
+    online: bool = False
     window: Chunk = 4
     batch: Count = 4
     epochs: Rate | None = 2
@@ -220,6 +222,7 @@ MODEL = Model(
         "no-identity": {"identity": False},
         "no-lstm": {"recurrent": False},
         "no-linear": {"linear": False},
+        "no-online": {"online": False},
         "no-mirror": {"mirror": False},
         "one-horizon": {"extra_horizons": ()},
         "raw-labels": {"smooth_labels": False},
