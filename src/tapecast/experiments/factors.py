@@ -81,9 +81,6 @@ class _Screen:
         order = np.argsort(~market.eligible, axis=1, kind="stable")
         self.columns = order[:, : market.eligible.sum(1).max()]
         self.member = self._slotted(market.eligible, slice(None))
-        # Each member's slot a horizon later, which is past the last if it has left.
-        then = np.argsort(order, axis=1)[self.horizon : first]
-        self.later_slots = self._slotted(then, slice(0, len(then))).clip(max=self.columns.shape[1])
         quotes = pl.concat(quote_parts(replace(market, extras={}), 0, len(market)), how="diagonal")
         self.tradable = TradableReturns(quotes, settings)
         self.outcomes = {held: self._outcome(held, self.early) for held in (*DECAY, self.horizon)}
@@ -146,14 +143,15 @@ class _Screen:
         known, outcome = ~np.isnan(ranked), self.outcome
         score, quantile = np.nan_to_num(ranked), np.ceil(QUANTILES * (ranked / np.sqrt(12) + 0.5))
         unit = score / np.linalg.norm(score, axis=1, keepdims=True).clip(1e-9)
-        then = np.take_along_axis(np.pad(quantile[self.horizon :], [(0, 0), (0, 1)]), self.later_slots, 1)
+        top = np.zeros(self.market.present[self.early].shape, bool)
+        np.put_along_axis(top, self.columns[self.early], quantile == QUANTILES, 1)
         excess = BASIS_POINTS * outcome.demeaned(outcome.values)
         decay = {
             held: Evidence.of_cross_sections(one.rank_ic(unit), one.counts)
             for held, one in self.outcomes.items()
         }
         return {
-            "turnover": daily_mean(then != QUANTILES, quantile[: len(then)] == QUANTILES),
+            "turnover": daily_mean(~top[self.horizon :], top[: -self.horizon]),
             **{f"ic_{held}": decay[held].estimate for held in DECAY},
             **{
                 f"q{n}_bp": daily_mean(excess, (quantile == n) & outcome.known)

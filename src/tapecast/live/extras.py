@@ -12,6 +12,7 @@ import polars as pl
 
 from tapecast.errors import InputError, option
 from tapecast.forecaster.model import FittedModel
+from tapecast.io.notes import Notes
 from tapecast.io.numbers import EMPTY, FLAGS
 from tapecast.io.trades import SIGNS
 from tapecast.live.rows import Rows
@@ -67,7 +68,9 @@ class LiveExtras:
         """Read the tables for this market's symbols and zones. A stream's new symbols need it again."""
         symbols = tuple(dict.fromkeys([*self._symbols, *market.symbols]))
         self._symbols, self._offsets = {s: place for place, s in enumerate(symbols)}, zones.offsets
-        columns = self._joins.open(replace(market, symbols=symbols, zones=zones), [*self._labels], only=True)
+        columns = self._joins.open(
+            replace(market, symbols=symbols, zones=zones), [*self._labels], Notes(), only=True
+        )
         self._cursors = {name: _Cursor(one, self._labels[name], symbols) for name, one in columns.items()}
         if self._options.universe is not None:
             self._universe = Universe(self._options, symbols)

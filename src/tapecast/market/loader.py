@@ -107,7 +107,7 @@ class MarketLoader:
             if "book" not in self._kinds:
                 yield from self._prices(file, raw)
             elif holds_trades(raw):
-                self.extras.trade_sources.append(raw)
+                self.extras.trades.sources.append(raw)
             else:
                 yield self._plain_prices(file, raw)
 

@@ -1,6 +1,5 @@
 """The user's own columns, tables, trades, formulas and universe, put on a market."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,6 @@ import polars as pl
 
 from tapecast.errors import InputError, option
 from tapecast.io.columns import find_column
-from tapecast.io.keyed import named_sources
 from tapecast.io.limits import check_size
 from tapecast.io.notes import Notes
 from tapecast.io.numbers import own_columns
@@ -22,7 +20,8 @@ from tapecast.market.extras.joins import (
     is_reserved,
     labels_of,
 )
-from tapecast.market.extras.trades import SIGNED_AMOUNT, read_trades, with_table
+from tapecast.market.extras.trades import Change as Change
+from tapecast.market.extras.trades import Trades
 from tapecast.market.extras.universe import Universe
 from tapecast.market.formulas.compute import SavedFormulas, with_formulas
 from tapecast.market.formulas.parser import Program
@@ -35,34 +34,29 @@ from tapecast.read_options import ReadOptions
 MAX_EXTRAS = 500
 MEMBERSHIP = "in_universe"  # a converted table's column
 
-# Returns rows changed, given each one's `timestamp`, the time from which it is known.
-Change = Callable[[pl.DataFrame], pl.DataFrame]
-
 
 class Extras:
     """Each table goes through `split` and `with_columns`, and each market through `prepare` and `attach`."""
 
     def __init__(self, options: ReadOptions) -> None:
-        self.trade_sources = [source for _, source in named_sources(options.trades, "trades")]
-        self._flows, self._trades = name_list(options.flows), pl.DataFrame()
+        self._options, self.trades = options, Trades(options)
         self._features = None if options.features is None else name_list(options.features)
         self._formulas = options.formulas
         if not isinstance(self._formulas, SavedFormulas):
             self._formulas = SavedFormulas(named_formulas(options.formula, options.formulas))
         self._in_formulas = Program(self._formulas.texts).columns
         wanted = dict.fromkeys(
-            [*(self._features or []), *name_list(options.carry), *self._flows, *self._in_formulas]
+            [*(self._features or []), *name_list(options.carry), *self.trades.flows, *self._in_formulas]
         )
         self._wanted = [name for name in wanted if name not in self._formulas.texts or name.startswith("_")]
-        self._options = options
         if reserved := next(filter(is_reserved, self._wanted), None):
             raise InputError(f"{reserved!r} is a column that tapecast reads itself. Name only further ones.")
         self._joins = Joins(options)
         self._own: dict[str, set[str]] = {}  # the data's own columns, each with its labels if it is text
-        self._kinds: dict[str, pl.DataType] = {}
+        self._numeric: set[str] = set()  # those of them that hold numbers
         self._joined: dict[str, JoinedColumn] | None = None
         self._universe: Universe | None = None
-        self._met: set[str] = set()  # the columns that have had a value
+        self._has_values: set[str] = set()
 
     def split(self, raw: Raw) -> tuple[Raw, dict[str, str]]:
         """The table without the wanted columns, which must not pass for prices, and its names for them."""
@@ -78,13 +72,14 @@ class Extras:
         is_data = pl.repeat(False, len(raw.frame), eager=True).scatter(places, True)
         columns = own_columns(raw, list(taken.values()), is_data)
         for ours, theirs in taken.items():
-            values = columns[theirs]
-            labels = self._own.setdefault(ours, set())
+            values, labels = columns[theirs], self._own.setdefault(ours, set())
+            if values.dtype == pl.String:
+                labels.update(values.drop_nulls().unique())
+            elif values.count():
+                self._numeric.add(ours)
+            if labels and ours in self._numeric:
+                raise InputError(f"{raw.name}: {theirs!r} holds numbers in one file and text in another.")
             if values.count():
-                if self._kinds.setdefault(ours, values.dtype) != values.dtype:
-                    raise InputError(f"{raw.name}: {theirs!r} holds numbers in one file and text in another.")
-                if values.dtype == pl.String:
-                    labels.update(values.drop_nulls().unique())
                 rows = rows.with_columns(values.gather(places).alias(f"+{ours}"))
         return rows
 
@@ -92,17 +87,16 @@ class Extras:
         """Read the joined tables and the universe, once the market's symbols and clock are known."""
         if self._joined is not None:
             return
-        self._joined = self._joins.open(market, self._wanted, only=self._features is not None, notes=notes)
+        self._joined = self._joins.open(market, self._wanted, notes, only=self._features is not None)
         if twice := next((name for name in self._joined if name in self._own), None):
             raise InputError(f"Both the data and {self._joined[twice].table} have {twice!r}. Rename one.")
         if self._formulas.texts and market.kind == "book":
             raise InputError(f"Formulas are for bars. Add inputs to order books with {option('--join')}.")
-        self._prepare_trades(market, notes)
-        names = {*market.extras, *self._own, *self._joined, *self._flows} - {MEMBERSHIP}
+        self.trades.prepare(market, self._numeric, notes)
+        names = {*market.extras, *self._own, *self._joined, *self.trades.flows} - {MEMBERSHIP}
         if missing := [name for name in self._wanted if name not in names]:
-            others = f" Their further columns are {listed(notes.unused_columns, 24)}." * bool(
-                notes.unused_columns
-            )
+            unused = listed(notes.unused_columns, 24)
+            others = f" Their further columns are {unused}." if unused else ""
             raise InputError(
                 f"No column {', '.join(map(repr, missing))} is in the data or a table of {option('--join')}."
                 f"{others} {self._in_formulas.get(missing[0], '')}".rstrip()
@@ -126,30 +120,6 @@ class Extras:
             if self._universe.unpriced:
                 notes.tell(f"{self._universe.unpriced:,} symbols of the universe are not in the data.")
 
-    def _prepare_trades(self, market: Market, notes: Notes) -> None:
-        if market.kind == "bars" and (self.trade_sources or self._flows):
-            raise InputError(f"{option('--trades')} and {option('--flows')} are for order books, not bars.")
-        if self.trade_sources:
-            self._trades = read_trades(self.trade_sources, self._flows, self._options, market, notes)
-        if f"+{SIGNED_AMOUNT}" in self._trades and SIGNED_AMOUNT not in self._flows:
-            self._flows.append(SIGNED_AMOUNT)
-        for name in self._flows:
-            if not (
-                self._kinds.get(name) == pl.Float64 or f"+{name}" in self._trades or name in market.extras
-            ):
-                what = "trades with their side" if name == SIGNED_AMOUNT else f"numbers for {name!r}"
-                raise InputError(f"Neither the quotes nor a table of {option('--trades')} has {what}.")
-        notes.flows = self._flows
-
-    def _with_trades(self, market: Market, rows: pl.DataFrame, change: Change | None) -> Market:
-        tables = [change(self._trades) if change else self._trades] if len(self._trades) else []
-        if tables and tables[0]["timestamp"].is_between(*market.times[[0, -1]].tolist()).any():
-            self._met.add("last")
-        if own := [f"+{name}" for name in self._flows if f"+{name}" in rows]:
-            crossed = (pl.col("bid_price_1") >= pl.col("ask_price_1")).fill_null(False)
-            tables.append(rows.filter(~crossed).select("timestamp", "symbol", *own))
-        return with_table(market, tables, self._flows) if tables else market
-
     def attach(self, market: Market, rows: pl.DataFrame, change: Change | None = None) -> Market:
         """`rows` are those that the market was made from. `change` applies to joins and the universe."""
         joined, extras, members = self._joined or {}, {}, market.members
@@ -158,7 +128,7 @@ class Extras:
         if self._own:
             times = rows["timestamp"].dt.truncate("1d") if market.clock.daily else rows["timestamp"]
             latest = latest_rows(market, times, rows["symbol"])
-            for name in (name for name in self._own if name not in self._flows):
+            for name in (name for name in self._own if name not in self.trades.flows):
                 values = rows.get_column(f"+{name}", default=pl.repeat(None, len(rows), eager=True))
                 extras[name] = np.append(as_numbers(values, labels[name]), np.nan)[latest]
         places: dict[Any, Array] = {}
@@ -172,15 +142,15 @@ class Extras:
             members = self._universe.members(market)
             members = _changed(members, market, change) if change else members
         if members is not None and (members & market.present).any():
-            self._met.add(MEMBERSHIP)
+            self._has_values.add(MEMBERSHIP)
         for name, array in extras.items():
             array[~market.present] = np.nan
             if not np.isnan(array).all():
-                self._met.add(name)
-        market = self._with_trades(market, rows, change)
-        features = [*market.features, *joined, *self._flows]
+                self._has_values.add(name)
+        market = self.trades.attach(market, rows, change)
+        features = [*market.features, *joined, *self.trades.flows]
         if self._features is not None:
-            features = self._features + self._flows
+            features = self._features + self.trades.flows
         return replace(
             market,
             extras={**market.extras, **extras},
@@ -200,19 +170,15 @@ class Extras:
     def finish(self) -> None:
         """Refuse a table or a universe that has nothing to say about the data."""
         joined = self._joined or {}
-        met = {column.source for name, column in joined.items() if name in self._met}
+        met = {column.source for name, column in joined.items() if name in self._has_values}
         if unmet := next((column for column in joined.values() if column.source not in met), None):
             dates = unmet.rows["timestamp"].dt.date()
             raise InputError(
                 f"No value of {unmet.table} holds at any step of the data. They are known from "
                 f"{dates.min()!s} to {dates.max()!s}. Check its dates, or pass a longer {option('--expire')}."
             )
-        if len(self._trades) and "last" not in self._met:
-            first, last = self._trades["timestamp"][[0, -1]]
-            raise InputError(
-                f"The trades run from {first} to {last}, when there are no quotes. Check their times."
-            )
-        if self._universe and MEMBERSHIP not in self._met:
+        self.trades.finish()
+        if self._universe and MEMBERSHIP not in self._has_values:
             raise InputError(
                 f"The universe is empty: no member in {self._universe.name} has a row in the data while "
                 "it is one. Check its symbols and dates."

@@ -70,8 +70,8 @@ class JoinedColumn:
     def spans(self) -> pl.DataFrame:
         """The rows that have a `value`, each with the last millisecond at which it holds, `until`."""
         rows = self.rows.drop_nulls("+value")
-        lives = _lives(rows) if self.expiry_ms is None else self.expiry_ms
-        until = rows["timestamp"].dt.epoch("ms").to_numpy() + lives
+        lifetimes = _lifetimes(rows) if self.expiry_ms is None else self.expiry_ms
+        until = rows["timestamp"].dt.epoch("ms").to_numpy() + lifetimes
         return rows.with_columns(value=as_numbers(rows["+value"], self.labels), until=until).drop("+value")
 
     def values(self, market: Market, places: dict[Any, Array]) -> Array:
@@ -102,11 +102,8 @@ class Joins:
             )
         self._saved = {key(name): rule for name, rule in (options.join_rules or {}).items()}
 
-    def open(
-        self, market: Market, wanted: list[str], *, only: bool, notes: Notes | None = None
-    ) -> dict[str, JoinedColumn]:
+    def open(self, market: Market, wanted: list[str], notes: Notes, *, only: bool) -> dict[str, JoinedColumn]:
         """The columns for the market's symbols, or `only` the wanted ones, under those names."""
-        notes = notes or Notes()
         tables = [
             (name, self._read(name, one, market, wanted if only else None)) for name, one in self.sources
         ]
@@ -250,16 +247,16 @@ def _column(
     return JoinedColumn(source, table.name, rows, labels, by_date(table), expiry_ms)
 
 
-def _lives(rows: pl.DataFrame) -> Array:
+def _lifetimes(rows: pl.DataFrame) -> Array:
     """Three times the usual gap between the rows up to each, so that later rows cannot change it."""
     gap = _TIME.dt.epoch("ms").diff().replace(0, None).rolling_median(5, min_samples=1)
     usual = rows.select(_TIME, gap=gap.over("symbol") if "symbol" in rows else gap)
     # A symbol's first row goes by the other symbols' latest gap.
     filled = pl.col("gap").forward_fill().over(pl.lit(0), order_by=[_TIME, pl.col("gap").is_null()])
     gaps = usual.select(filled).to_series().to_numpy()
-    lives = np.minimum(3 * gaps, gaps + _LONGEST_DELAY_MS)
-    lives = np.where(gaps > DAY_MS / 2, np.maximum(lives, _DAILY_LIFE_MS), lives)
-    return np.nan_to_num(lives, nan=_FIRST_LIFE_MS).astype(np.int64)
+    lifetimes = np.minimum(3 * gaps, gaps + _LONGEST_DELAY_MS)
+    lifetimes = np.where(gaps > DAY_MS / 2, np.maximum(lifetimes, _DAILY_LIFE_MS), lifetimes)
+    return np.nan_to_num(lifetimes, nan=_FIRST_LIFE_MS).astype(np.int64)
 
 
 def _described(table: Keyed, lag_ms: int | None) -> str:

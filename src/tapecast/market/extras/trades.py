@@ -1,7 +1,8 @@
 """Trades and the user's own flows, summed over each step of order books. Batch and live use share this."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ import polars as pl
 
 from tapecast.errors import InputError, option
 from tapecast.io.files import find_files, is_path
-from tapecast.io.keyed import Keyed, read_keyed, tables_in
+from tapecast.io.keyed import Keyed, named_sources, read_keyed, tables_in
 from tapecast.io.notes import Notes
 from tapecast.io.raw import Raw
 from tapecast.io.trades import PLAIN_SPREAD, PRICE, SIDE, SIGNS, SIZE
@@ -18,16 +19,70 @@ from tapecast.io.vendors import databento
 from tapecast.market.by_symbol import Spellings
 from tapecast.market.extras.known import known_rows
 from tapecast.market.market import Array, Market
-from tapecast.names import listed
+from tapecast.names import listed, name_list
 from tapecast.read_options import ReadOptions
 
 SIGNED_AMOUNT = "signed_amount"  # the value bought by crossing the spread, less the value sold so
 _FAR = 1.5  # a usual trade so many times from the mid-price is in another unit, or of another symbol
 
 Piece = TypeVar("Piece", bound=Market)
+# Returns rows changed, given each one's `timestamp`, the time from which it is known.
+Change = Callable[[pl.DataFrame], pl.DataFrame]
 
 
-def read_trades(
+class Trades:
+    """The tables of `--trades`, or found beside the books, and the columns of `--flows`."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self.sources = [source for _, source in named_sources(options.trades, "trades")]
+        self.flows, self._options = name_list(options.flows), options
+        self._rows, self._overlaps = pl.DataFrame(), False
+
+    def prepare(self, market: Market, numeric: Collection[str], notes: Notes) -> None:
+        """`numeric` names the quotes' own columns of numbers."""
+        if market.kind == "bars" and (self.sources or self.flows):
+            raise InputError(f"{option('--trades')} and {option('--flows')} are for order books, not bars.")
+        if self.sources:
+            self._rows = _read(self.sources, self.flows, self._options, market, notes)
+        if f"+{SIGNED_AMOUNT}" in self._rows and SIGNED_AMOUNT not in self.flows:
+            self.flows.append(SIGNED_AMOUNT)
+        for name in self.flows:
+            if not (name in numeric or f"+{name}" in self._rows or name in market.extras):
+                what = "trades with their side" if name == SIGNED_AMOUNT else f"numbers for {name!r}"
+                raise InputError(f"Neither the quotes nor a table of {option('--trades')} has {what}.")
+        notes.flows = self.flows
+
+    def attach(self, market: Market, quotes: pl.DataFrame, change: Change | None) -> Market:
+        tables = [change(self._rows) if change else self._rows] if len(self._rows) else []
+        first, last = market.times[[0, -1]].tolist()
+        self._overlaps |= any(table["timestamp"].is_between(first, last).any() for table in tables)
+        if own := [f"+{name}" for name in self.flows if f"+{name}" in quotes]:
+            crossed = (pl.col("bid_price_1") >= pl.col("ask_price_1")).fill_null(False)
+            tables.append(quotes.filter(~crossed).select("timestamp", "symbol", *own))
+        if not tables:
+            return market
+        within = pl.col("timestamp").is_between(first - timedelta(milliseconds=market.clock.step_ms), last)
+        rows = pl.concat([table.filter(within) for table in tables], how="diagonal_relaxed")
+        columns = rows["symbol"].cast(pl.Enum(market.symbols), strict=False).to_physical().cast(pl.Int64)
+        values = {name[1:]: rows[name].to_numpy() for name in rows.columns if name.startswith("+")}
+        times = rows["timestamp"].dt.epoch("us").to_numpy()
+        market = with_trades(market, times, columns.fill_null(-1).to_numpy(), values, self.flows)
+        ratios = np.abs(np.log(market.fields["last"] / market.price))
+        if "last" in values and 2 * (ratios > np.log(_FAR)).sum() > (ratios >= 0).sum():
+            raise InputError(
+                "The trades' prices are far from the quotes. Give both for one symbol, in one unit."
+            )
+        return market
+
+    def finish(self) -> None:
+        if len(self._rows) and not self._overlaps:
+            first, last = self._rows["timestamp"][[0, -1]]
+            raise InputError(
+                f"The trades run from {first} to {last}, when there are no quotes. Check their times."
+            )
+
+
+def _read(
     sources: Sequence[Any], flows: Sequence[str], options: ReadOptions, market: Market, notes: Notes
 ) -> pl.DataFrame:
     """`timestamp` and `symbol`, with those of `+last`, `+amount` and the flows that the tables give."""
@@ -83,21 +138,6 @@ def _signs(table: Keyed) -> pl.Series | None:
         where = f"{table.name}, row {table.rows['row'][row]}, column {side.name!r}"
         raise InputError(f"{where}: {words[row][:60]!r} is neither buy nor sell. Mend or empty it.")
     return signs
-
-
-def with_table(market: Market, tables: Sequence[pl.DataFrame], flows: Sequence[str]) -> Market:
-    """As `with_trades`, from tables whose values have a + before their names."""
-    first, last = market.times[[0, -1]].astype("datetime64[us]")
-    within = pl.col("timestamp").is_between(first - np.timedelta64(market.clock.step_ms, "ms"), last)
-    rows = pl.concat([table.filter(within) for table in tables], how="diagonal_relaxed")
-    columns = rows["symbol"].cast(pl.Enum(market.symbols), strict=False).to_physical().cast(pl.Int64)
-    values = {name[1:]: rows[name].to_numpy() for name in rows.columns if name.startswith("+")}
-    times = rows["timestamp"].dt.epoch("us").to_numpy()
-    market = with_trades(market, times, columns.fill_null(-1).to_numpy(), values, flows)
-    ratios = np.abs(np.log(market.fields["last"] / market.price))
-    if "last" in values and 2 * (ratios > np.log(_FAR)).sum() > (ratios >= 0).sum():
-        raise InputError("The trades' prices are far from the quotes. Give both for one symbol, in one unit.")
-    return market
 
 
 def with_trades(
