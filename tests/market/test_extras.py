@@ -68,6 +68,14 @@ def test_own_numbers_are_spelled_as_prices_are(save):
     same([column(market, "x"), column(market, "y")], [[12, 12, -3.5], [0.07, 0.07, -0.025]])
 
 
+def test_months_are_categories_and_other_times_are_left_unused():
+    table = pl.DataFrame(
+        {"date": days(3), "front": ["Mar 2024", "Jun 2024", "Sep 2024"], "age": timedelta(3)}
+    )
+    market = read(bars(days(3)), join=table.with_columns(exit=date(9999, 12, 31)))
+    assert (market.features, market.notes["unused_columns"]) == (("front",), ["age", "exit"])
+
+
 def test_the_date_of_the_prices_is_not_asked_of_other_tables():
     prices, members = bars(["10:00", "11:00"]), pl.DataFrame({"symbol": [A], "start": days(1)})
     assert read(prices, date="2024-01-02", universe=members).members.tolist() == [[1, 0], [1, 0]]

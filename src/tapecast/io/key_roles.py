@@ -67,8 +67,7 @@ def with_period_ends(raw: Raw, chosen: Mapping[str, str]) -> tuple[Raw, str | No
             parts = column.cast(pl.String).str.strip_chars().str.extract_groups(_LABEL).struct.unnest()
             year, quarter, month = (pl.col(name).cast(pl.Int32) for name in parts.columns)
             ends = parts.select(pl.date(year, pl.coalesce(month, 3 * quarter, 12), 1).dt.month_end())
-            are_periods = 0 < 0.9 * column.count() < ends.to_series().count()
-            if are_periods and not any(holds_dates(one) for one in raw.frame if one.name != column.name):
+            if 0 < 0.9 * column.count() < ends.to_series().count() and not any(map(holds_dates, raw.frame)):
                 frame = raw.frame.with_columns(ends.to_series().alias(column.name))
                 return replace(raw, frame=frame), column.name
     return raw, None
@@ -86,7 +85,7 @@ def keys_of(raw: Raw, symbols: Symbols, chosen: Mapping[str, str], *, spells: bo
         """Beside such a name, serials and epochs are dates too. Spells may all be open."""
         columns = map(raw.frame.get_column, named(role, names))
         return named(
-            role, [c.name for c in columns if holds_dates(c, named=True) or (spells and is_no_date(c).all())]
+            role, [c.name for c in columns if holds_dates(c, likely=True) or (spells and is_no_date(c).all())]
         )
 
     published, periods, starts, ends = named("publication_date", names), [], [], []

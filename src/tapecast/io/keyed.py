@@ -191,9 +191,8 @@ class _Reader:
             raise InputError(f"{raw.name} has two columns named {twice[0]!r}. Rename one.")
         if tickers:  # of its other columns, only these can be keys
             names = {theirs: ours for theirs, ours in names.items() if key(ours) in ("model", "horizon")}
-        unused = [
-            ours for n, ours in names.items() if not self.wanted(ours) or raw.frame[n].dtype.is_nested()
-        ]
+        unreadable = {one.name for one in raw.frame if one.dtype.is_nested() or one.dtype.is_temporal()}
+        unused = [ours for theirs, ours in names.items() if not self.wanted(ours) or theirs in unreadable]
         values = own_columns(raw, [theirs for theirs, ours in names.items() if ours not in unused], is_data)
         rows = rows.with_columns(cells.alias(f"+{names[theirs]}") for theirs, cells in values.items())
         wide = "value" if self.all_symbols else self.name

@@ -13,11 +13,12 @@ from tapecast.read_options import ReadOptions
 
 _SAMPLE_ROWS = 500
 _WRAPPED = r"""^'(.*)|^="(.*)"$"""
-_SPELLED_TIME = r"[0-9][^0-9]{1,2}[0-9]{1,2}[^0-9]{1,2}[0-9]|[0-9]:[0-9]|[0-9]{8}[ T_-][0-9]"
-_SPELLED_MONTH = (
-    r"(?i)(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec).*[0-9]{2}"
-    r"|^[0-9]{4}[-/m年][0-9]{1,2}月?$|^[0-9]{1,2}/[0-9]{4}$"
+_MONTH_NAME = "(?i:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)"
+_SPELLED_DATE = (
+    r"[0-9][^0-9]{1,2}[0-9]{1,2}[^0-9]{1,2}[0-9]|[0-9]:[0-9]|[0-9]{8}[ T_-][0-9]"
+    rf"|[0-9].*{_MONTH_NAME}.*[0-9]|{_MONTH_NAME}.*[0-9][^0-9]+[0-9]"
 )
+_SPELLED_MONTH = rf"{_MONTH_NAME}.*[0-9]{{2}}|^[0-9]{{4}}[-/mM年][0-9]{{1,2}}月?$|^[0-9]{{1,2}}/[0-9]{{4}}$"
 _MONTH_AND_DAY = "(0[1-9]|1[0-2])[0-3][0-9]"
 _COMPACT_DATE = rf"^(19|20)[0-9]{{2}}{_MONTH_AND_DAY}([0-9]{{4,9}})?(\.0)?$"
 _EPOCH = r"^([3-9][0-9]{8}|1[0-9]{9})([0-9]{3})*(\.[0-9]+)?$"
@@ -61,15 +62,17 @@ def with_keys(raw: Raw, layout: Layout, options: ReadOptions) -> Layout:
     return replace(layout, fields=fields)
 
 
-def holds_dates(values: pl.Series, date_format: str | None = None, *, named: bool = False) -> bool:
-    """By the first cells. Serials and epochs look like any number, so they must be `named` as dates."""
-    if not _is_flat(values.dtype) or (values.dtype.is_float() and not (named or (values > 1e7).any())):
+def holds_dates(values: pl.Series, date_format: str | None = None, *, likely: bool = False) -> bool:
+    """By the first cells. Serials, epochs and months count only where dates are `likely`, as by a name."""
+    if values.dtype in (pl.Date, pl.Datetime):
+        return True
+    if not _is_flat(values.dtype) or (values.dtype.is_float() and not (likely or (values > 1e7).any())):
         return False
     cells = values.drop_nulls().head(_SAMPLE_ROWS).cast(pl.String)
     cells = cells.filter(cells.str.contains(r"\d") & ~is_no_date(cells))
     if _share(cells, _COMPACT_DATE) > 0.9:
         return True
-    if not named and _share(cells, f"{_SPELLED_TIME}|{_SPELLED_MONTH}") <= 0.5:
+    if not likely and _share(cells, _SPELLED_DATE) <= 0.5:
         return False
     try:
         times = parse_column(Raw("", cells.to_frame()), cells.name, ReadOptions(date_format=date_format))
@@ -116,7 +119,8 @@ def _dates(head: Raw, names: Sequence[str], options: ReadOptions) -> str | None:
     """The column of dates that varies most. Of a candle's two epochs, it is the earlier."""
     frame = head.frame
     names = [name for name in names if not frame[name].dtype.is_float() or (frame[name] > 1e7).any()]
-    found = [name for name in names if holds_dates(frame[name], options.date_format)]
+    months = {name: _share(frame[name], _SPELLED_MONTH) > 0.5 for name in names}
+    found = [name for name in names if holds_dates(frame[name], options.date_format, likely=months[name])]
     if not found:
         # These look like any number, so they count only if they run in order.
         epochs = [name for name in names if _runs_in_order(frame[name], _EPOCH)]

@@ -57,9 +57,13 @@ def number_columns(raw: Raw, names: Iterable[str], is_data: pl.Series) -> dict[s
     found = {}
     for name in names:
         values = raw.frame[name]
-        if values.dtype == pl.String and (numbers := _mostly_numbers(values.set(~is_data, None))) is not None:
-            found[name] = numbers
-        elif values.dtype.is_numeric() and values.count():
+        if values.dtype == pl.String and values.cast(pl.Float64, strict=False).count() < values.count():
+            numeric = is_number(spelled := values.filter(is_data).drop_nulls().unique())
+            if 2 * numeric.sum() > numeric.count():
+                found[name] = values.set(
+                    ~values.is_in(spelled.filter(numeric).implode()).fill_null(False), None
+                )
+        elif (values.dtype.is_numeric() or values.dtype == pl.String) and values.count():
             found[name] = values
     raw = replace(raw, frame=raw.frame.with_columns(found.values()))
     return parse_numbers(raw, dict.fromkeys(found, pl.Float64), is_data)
@@ -81,10 +85,13 @@ def own_columns(raw: Raw, names: Sequence[str], is_data: pl.Series) -> dict[str,
         text = values.cast(pl.String).str.strip_chars().str.strip_prefix("'")
         columns[name] = text = text.set(text.str.contains(EMPTY.pattern).fill_null(False) | ~is_data, None)
         are_codes = text.str.contains(r"^0\d+$").any() and text.str.contains(r"^\d+$").all()
+        numeric = is_number(
+            text.drop_nulls().gather_every(1 + text.count() // _SAMPLE_ROWS).str.strip_suffix("%")
+        )
         if (flags := text.str.to_lowercase()).drop_nulls().is_in(list(FLAGS)).all():
             columns[name] = flags.replace_strict(FLAGS, default=None, return_dtype=pl.Float64)
-        elif not are_codes and _mostly_numbers(digits := text.str.strip_suffix("%")) is not None:
-            spelled[name] = digits
+        elif 2 * numeric.sum() > numeric.count() and not are_codes:
+            spelled[name] = text.str.strip_suffix("%")
 
     raw = replace(raw, frame=raw.frame.with_columns(spelled.values()))
     doubtful = raw.separator == ";" and all(
@@ -102,15 +109,6 @@ def own_columns(raw: Raw, names: Sequence[str], is_data: pl.Series) -> dict[str,
 def is_number(cells: pl.Series) -> pl.Series:
     """Null for an empty cell."""
     return _undecorated(cells.cast(pl.String)).str.contains(_NUMBER)
-
-
-def _mostly_numbers(text: pl.Series) -> pl.Series | None:
-    """The cells that are numbers, unless most are not."""
-    if text.cast(pl.Float64, strict=False).count() == text.count() > 0:
-        return text
-    numeric = is_number(spelled := text.drop_nulls().unique())
-    is_kept = text.is_in(spelled.filter(numeric).implode()).fill_null(False)
-    return text.set(~is_kept, None) if 2 * numeric.sum() > numeric.count() else None
 
 
 def _undecorated(text: pl.Series) -> pl.Series:
