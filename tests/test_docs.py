@@ -23,7 +23,7 @@ def _scratch_folder(tmp_path, monkeypatch):
     """With the `prices.csv` that commands read, and a registry that the page may add to."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(MODELS, "data", dict(MODELS.data))
-    simulate_bars(stocks=2, days=200).market.to_polars().write_csv("prices.csv")
+    simulate_bars(stocks=2, days=140).market.to_polars().write_csv("prices.csv")
 
 
 def run_command(line, capsys):

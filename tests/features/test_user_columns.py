@@ -73,13 +73,15 @@ def planted(kind):
     return with_columns(replace(market, fields=fields), factor=np.exp(factor) * 1e6, noise=noise), effect
 
 
+SHORTER = {"crossflow": {"steps": 120}, "lightgbm": {"rounds": 80, "learning_rate": 0.1, "leaves": 7}}
+
+
 @pytest.mark.parametrize("kind", ["bars", "book"])
 @pytest.mark.parametrize("name", ["ridge", "lightgbm", "crossflow"])
 def test_a_planted_factor_is_found_and_matters_most(name, kind):
     market, effect = planted(kind)
-    run = evaluate(
-        market, name, horizon=1, settings={"members": 2 if kind == "bars" else 1, "tradable": False}
-    )
+    settings = {"members": 2 if kind == "bars" else 1, "tradable": False} | SHORTER.get(name, {})
+    run = evaluate(market, name, horizon=1, settings=settings)
     rows = run.forecasts.filter(model=name).drop_nulls("actual")
     cells = np.searchsorted(market.times, rows["timestamp"]), market.columns(rows["symbol"].to_list())
     actual = pl.col("actual")

@@ -14,8 +14,8 @@ def r2(run, name):
 
 def test_agkn_captures_lead_lag_that_one_stock_cannot_show():
     simulation = simulate_bars(days=1200, lead_lag=1.0)
-    settings = {"agkn.members": 1, "a-bilstm.steps": 150}
-    run = evaluate(simulation.market, "agkn,a-bilstm", index="SIMX", settings=settings)
+    settings = {"agkn.members": 1, "a-bilstm.steps": 150, "window": 8}
+    run = evaluate(simulation.market, "agkn,a-bilstm", index="SIMX", settings=settings, explain=False)
     planted = 100 * simulation.planted_r2(1, run.forecasts["timestamp"])
     assert r2(run, "agkn") > planted / 2
     assert r2(run, "a-bilstm") < planted / 10
