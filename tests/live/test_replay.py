@@ -12,13 +12,20 @@ from tests.live.tiny import KEY, assert_same_forecasts, fitted_model, replay, ta
 from tests.small import EVERY_RECIPE
 
 
+def short_feed(kind):
+    """Of books, a minute or so beyond the warm-up on each side of lunch."""
+    step = pl.col("timestamp").rank("dense")
+    return tables(kind)[1].filter((step <= 70) | step.is_between(190, 245))
+
+
 @pytest.mark.parametrize(("name", "kind", "recipe"), EVERY_RECIPE)
 def test_every_model_streams_what_it_predicts_through_a_restart(name, kind, recipe, tmp_path):
-    model, (past, live) = fitted_model(name, kind, recipe), tables(kind)
+    model, past, live = fitted_model(name, kind, recipe), tables(kind)[0], short_feed(kind)
+    past = past.filter(pl.col("timestamp").rank("dense", descending=True) <= 200)
     expected = model.predict(pl.concat([past, live]), all=True)
     expected = expected.filter(pl.col("timestamp") > past["timestamp"].max())
     assert name == "no-change" or expected["forecast"].std() > 1e-10
-    options, cut = {"engine": "torch", "state": tmp_path / "state"}, len(live) * 2 // 3
+    options, cut = {"engine": "torch", "state": tmp_path / "state"}, len(live) * 7 // 8
     with Stream(model.fitted, read(past), **options) as stream:
         forecasts = [one for row in live[:cut].to_dicts() for one in stream.push(row)]
         stream._journal._save()
@@ -30,7 +37,7 @@ def test_every_model_streams_what_it_predicts_through_a_restart(name, kind, reci
     ("name", "kind"), [("crossflow", "book"), ("fdg-trans", "book"), ("a-bilstm", "bars")]
 )
 def test_either_engine_starts_cold(name, kind, engine):
-    model, live = fitted_model(name, kind), tables(kind)[1]
+    model, live = fitted_model(name, kind), short_feed(kind)
     stream = Stream(model.fitted, engine=engine)
     assert stream.engine == engine
     assert_same_forecasts(replay(stream, live), model.predict(live, all=True))

@@ -169,17 +169,17 @@ def test_history_of_the_other_kind_and_unknown_engines_are_refused():
 
 @pytest.mark.parametrize("name", ["crossflow", "fdg-trans"])
 def test_memory_does_not_grow_with_the_rows(name):
-    stream, rows = (
-        Stream(fitted_model(name, "book").fitted),
-        [step[0] for step in whole_steps("book", 0, 190)],
-    )
-    held = []
+    stream, held = Stream(fitted_model(name, "book").fitted), []
+    rows = [step[0] for step in whole_steps("book", 0, 100)]
+    replay(stream, rows)  # which loads the kernels
+    gc.freeze()  # or each collection would walk all of PyTorch
     tracemalloc.start()
-    for day in range(4):
+    for day in range(1, 5):
         assert replay(stream, [row | {"timestamp": row["timestamp"] + timedelta(day)} for row in rows])
         getattr(sys, "_clear_internal_caches", getattr(sys, "_clear_type_cache", None))()
         gc.collect()
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
+    gc.unfreeze()
     # A leak grows every day. The interpreter's own tables grow on some, by chance.
     assert min(np.diff(held)) < 8 * len(rows)  # less than a pointer per row

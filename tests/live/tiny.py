@@ -36,6 +36,8 @@ def tables(kind):
 def fitted_model(name, kind, recipe="default"):
     """Uncalibrated, since calibration would shrink so poor a model's forecasts to nothing."""
     small = _SMALL | {"members": 2 if name == "crossflow" else 1}
+    if name == "mhf":  # its graph, which is slow to export, grows with each horizon
+        small["extra_horizons"] = ()
     settings = {key: value for key, value in small.items() if key in settings_class(name, kind).model_fields}
     return Forecaster(name, [1, 5], recipe=recipe, settings=settings).fit(read(tables(kind)[0]))
 
