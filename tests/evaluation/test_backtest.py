@@ -25,6 +25,8 @@ from tests.evaluation.worked_runs import (
     with_settings,
 )
 
+pytestmark = pytest.mark.usefixtures("verdict_only")
+
 RISE = [
     (0.01, 10.00, 10.01),
     (0, 10.01, 10.02, 1e6, 3050),
@@ -237,9 +239,9 @@ def test_sharpe_drawdown_and_turnover_follow_their_formulas(times, per_year, day
     assert net["drawdown_percent"] == pytest.approx(-100 * daily.min())
 
 
-@pytest.mark.parametrize("simulate", [simulate_books, simulate_bars])
-def test_a_zero_forecast_makes_no_trades_and_the_true_one_makes_money(simulate):
-    simulation, horizon = simulate(), 20 if simulate is simulate_books else 1
+@pytest.mark.parametrize(("simulate", "days", "horizon"), [(simulate_books, 3, 20), (simulate_bars, 150, 1)])
+def test_a_zero_forecast_makes_no_trades_and_the_true_one_makes_money(simulate, days, horizon):
+    simulation = simulate(days=days)
     run = make_run(simulation.market, {("truth", horizon): np.nan_to_num(simulation.expected(horizon))})
     summary = backtest(run, "none", models=["no-change", "truth"]).summary
     still, truth = json.loads(json.dumps(summary, allow_nan=False))["results"]
@@ -269,7 +271,7 @@ def test_fills_never_depend_on_later_prices_or_forecasts(seed, rules, books):
 
 
 def test_knowing_only_the_move_before_the_fill_earns_nothing_from_it():
-    market = simulate_bars(signal=0).market
+    market = simulate_bars(days=300, signal=0).market
     overnight = np.roll(market.fields["open"], -1, axis=0) / market.price - 1
     run = make_run(market, {("night", 1): overnight, ("all", 1): np.nan_to_num(outcomes(market, 1))})
     results = backtest(run, "none", fill="open", top=2).summary["results"]

@@ -26,7 +26,7 @@ def net_returns(result):
 @pytest.mark.parametrize(("named", "columns"), [([INDEX], IS_INDEX), ([], ~IS_INDEX)])
 def test_the_excess_is_over_the_index_or_else_the_mean(named, columns):
     returns = MARKET.price[1:] / np.vstack([MARKET.fields["open"][1], MARKET.price[1:-1]]) - 1
-    result = backtest(with_settings(RUN, market=named), fill="open", impact=0)
+    result = backtest(with_settings(RUN, market=named), fill="open", impact=0, top=4, replace=1)
     lead = np.append(0, net_returns(result) - returns[:, columns].mean(1))
     excess, years = figures(result)["excess"], figures(result)["by_year"]
     assert excess["annual_percent"] == pytest.approx(100 * 262 * lead.mean())  # weekdays a year
@@ -42,7 +42,7 @@ def test_the_excess_is_over_the_index_or_else_the_mean(named, columns):
 
 def test_days_before_the_index_begins_are_left_out():
     late = RUN.quotes.filter((pl.col("symbol") != INDEX) | (pl.col("timestamp") >= MARKET.times[200]))
-    result = backtest(replace(RUN, quote_source=late))
+    result = backtest(replace(RUN, quote_source=late), top=4, replace=1)
     index = MARKET.price[200:, IS_INDEX][:, 0]
     lead = net_returns(result)[200:] - (index[1:] / index[:-1] - 1)
     assert figures(result)["excess"]["annual_percent"] == pytest.approx(100 * 262 * lead.mean())
@@ -103,5 +103,5 @@ def test_a_handful_of_trades_gets_no_ratio():
 
 def test_a_leak_is_said_to_be_one():
     run = make_run(MARKET, {("m", 1): np.nan_to_num(outcomes(MARKET, 1))}, 200)
-    assert run.metrics["verdict"]["headline"] in leak_warning(backtest(run).summary)
+    assert run.metrics["verdict"]["headline"] in leak_warning(backtest(run, top=2).summary)
     assert not leak_warning(backtest(RUN, rebalance=100).summary)

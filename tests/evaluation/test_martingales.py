@@ -2,11 +2,14 @@
 
 import numpy as np
 import polars as pl
+import pytest
 from scipy.signal import lfilter
 
 from tapecast import read
 from tapecast.ranking import ranks
 from tests.evaluation.cheap_runs import make_run, outcomes
+
+pytestmark = pytest.mark.usefixtures("verdict_only")
 
 DAYS, SPLIT, STOCKS = 400, 100, 16
 

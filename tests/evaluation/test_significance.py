@@ -11,6 +11,8 @@ from tapecast.evaluation.scoring.significance import Evidence, holm_adjust
 from tapecast.market.simulator import simulate_bars, simulate_books
 from tests.evaluation.cheap_runs import make_run, regression_run, score_of
 
+pytestmark = pytest.mark.usefixtures("verdict_only")
+
 
 def test_diebold_mariano_is_the_hac_t_statistic_of_the_mean():
     gain = lfilter(np.ones(10), 1, np.random.default_rng(0).normal(0.05, size=500))

@@ -60,10 +60,11 @@ def hostile_run(market, horizons):
 
 
 @pytest.mark.parametrize(
-    ("simulate", "horizons", "width"), [(simulate_books, [5, 20], 1280), (simulate_bars, [1, 2], 390)]
+    ("simulate", "size", "horizons", "width"),
+    [(simulate_books, (3, 4, 200), [5, 20], 1280), (simulate_bars, (6, 160), [1, 2], 390)],
 )
-def test_the_page_draws_offline_and_names_stay_text(open_page, tmp_path, simulate, horizons, width):
-    run = hostile_run(simulate().market, horizons)
+def test_the_page_draws_offline_and_names_stay_text(open_page, tmp_path, simulate, size, horizons, width):
+    run = hostile_run(simulate(*size).market, horizons)
     figure = go.Figure(go.Bar(x=[HOSTILE, "a"], y=[1, 2]))
     study = Section(
         "Study", [Table("Ablations", [{"Variant": HOSTILE, "MSE": 1 / 3}]), Chart("Extra", figure)]
