@@ -28,6 +28,7 @@ from tapecast.outputs import write_parquet
 
 MAX_GROUPS = 1_000
 LARGEST_RETURNS = 10  # times the outcomes' mean size; larger forecasts are in some other unit
+_SETTINGS = TypeAdapter(RunSettings)
 _MODEL, _FORECAST = pl.col("model"), pl.col("forecast")
 _SAMPLE_CELLS, _SAMPLE_STEPS = 100_000, 100  # searched for an input that knows the outcome
 
@@ -46,7 +47,7 @@ def run_settings(market: Source, first: int, stop: int, /, **chosen: Any) -> Run
         "features": market.features,
         "versions": versions(),
     }
-    return TypeAdapter(RunSettings).validate_python(known | chosen)
+    return _SETTINGS.validate_python(known | chosen)
 
 
 def make_run(
