@@ -1,5 +1,7 @@
 """Files as vendors saved them, against what is known of each."""
 
+from functools import cache
+
 import numpy as np
 import polars as pl
 import pytest
@@ -10,9 +12,9 @@ from tests.market.sameness import assert_same
 SUBTRACTED = "adjusted by subtracting dividends"
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def bars(real_data):
-    return lambda name: read(real_data / "formats" / "bars" / name)
+    return cache(lambda name: read(real_data / "formats" / "bars" / name))
 
 
 @pytest.fixture
