@@ -34,7 +34,7 @@ class Ridge(TabularEstimator):
     """A regressor is its coefficients, and then its intercept."""
 
     def fit(self, split: TrainValSplit) -> Fit:
-        return Fit([self._regressor(split, column) for column in self.task.asked])
+        return Fit([self.regressor(split, column) for column in self.task.asked])
 
     def outputs(self, members: Sequence[Any], rows: Array) -> Array:
         """The mean of linear models is one, so a single product serves all members and labels."""
@@ -56,7 +56,7 @@ class Ridge(TabularEstimator):
         """A design of signed inputs is antisymmetric as it stands."""
         return None if self.task.schema.places("signed") else super()._mirror
 
-    def _regressor(self, split: TrainValSplit, column: int) -> Array:
+    def regressor(self, split: TrainValSplit, column: int) -> Array:
         samples = self.sample_in_parts(split.inputs.values, split.labels, split.weights, column)
         parts = (part._replace(values=self._design(part.values)) for part in samples)
         # For a label with a direction, the intercept would be the training days' drift.
