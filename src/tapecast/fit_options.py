@@ -123,6 +123,24 @@ class EvaluationOptions(Options):
             )
 
 
+@dataclass(frozen=True)
+class ScoreOptions(Options):
+    """What forecasts from elsewhere are for. Their file, or their run, may say so itself."""
+
+    synonyms: ClassVar = {"targets": "target", "index": "market"}
+
+    horizon: Horizon = flag("H", "Steps or durations.", "the file's, else books 5m, bars one bar", many=True)
+    entry: str | None = flag("PRICE", "Bars: close, next-vwap, next-open, next-close.", "the file's or close")
+    label: str | None = flag(
+        "NAME", "Books: direction scores p_down, p_flat and p_up.", "the run's or return"
+    )
+    threshold: Any = flag("1tick|2bp", "The least move that is not flat.", "the run's or from the past")
+    test_from: Any = flag("DATE|TIME", "The first day to score.")
+    test_to: Any = flag("DATE|TIME", "The last; no outcome reaches past it.")
+    target: Names = flag("SYMBOL", "Score only these.", many=True)
+    market: Names = flag("SYMBOL", "An index: the benchmark, never scored.", many=True)
+
+
 def quantile_levels(given: str | Sequence[float] | None) -> tuple[float, ...]:
     with suppress(ValueError):
         parts = (

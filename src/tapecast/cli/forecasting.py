@@ -18,7 +18,7 @@ from tapecast.flags import flag
 from tapecast.names import name_list
 from tapecast.outputs import TABLES, check_file, check_folder, work_folder
 from tapecast.read_options import ReadOptions
-from tapecast.trading.options import TradingOptions
+from tapecast.trading.options import OrderOptions
 
 if TYPE_CHECKING:
     import polars as pl
@@ -75,9 +75,7 @@ def predict(
     every_row: bool = flag("", "Forecast every row, not only the latest.", default=False, name="--all"),
     out: Path | None = flag("FILE", "Write a .parquet or .csv file."),
     holdings: Path | None = flag("FILE", "What is held, as symbol and shares. Gives the orders."),
-    cash: float | None = flag("AMOUNT", "The cash beside the holdings.", "0"),
-    horizon: str | None = flag("H", "Which of the model's horizons to trade.", "the shortest"),
-    trading: TradingOptions,
+    trading: OrderOptions,
     running: Annotated[FitOptions, Only("quantiles", "device")],
     reading: Reading,
     output: Output,
@@ -89,7 +87,7 @@ def predict(
         check_file(out, *TABLES, overwrite=output.overwrite)
     forecaster = tapecast.Forecaster.load(model, device=running.device)
     spec, chosen = forecaster.fitted.spec, trading.keywords()
-    chosen.update(holdings=holdings, cash=cash, horizon=horizon, quantiles=running.quantiles)
+    chosen.update(holdings=holdings, quantiles=running.quantiles)
     with work_folder(None) as work:
         tables = [holdings, trading.weights] if reading.columns else None
         market = read_source(work, data, reading, spec, carry=trading.named_columns, other_tables=tables)

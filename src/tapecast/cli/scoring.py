@@ -10,7 +10,7 @@ from tapecast.cli.evaluating import GROUPS, RUN_FOLDER, save_and_print
 from tapecast.cli.options import Data, Only, Output, Printed, Verbose, Without, argument, note
 from tapecast.cli.printing import print_table
 from tapecast.cli.reading import read_market
-from tapecast.fit_options import EvaluationOptions
+from tapecast.fit_options import EvaluationOptions, ScoreOptions
 from tapecast.flags import flag
 from tapecast.outputs import RUN_MARKER, check_folder
 from tapecast.read_options import ReadOptions
@@ -22,20 +22,7 @@ def score(
     *,
     out: Path | None = RUN_FOLDER,
     groups: str | None = GROUPS,
-    horizon: list[str] | None = flag("H", "Steps or durations.", "the file's, else books 5m, bars one bar"),
-    entry: str | None = flag(
-        "PRICE", "Bars: close, next-vwap, next-open, next-close.", "the file's or close"
-    ),
-    label: str | None = flag(
-        "NAME", "Books: direction scores p_down, p_flat and p_up.", "the run's or return"
-    ),
-    threshold: str | None = flag(
-        "1tick|2bp", "The least move that is not flat.", "the run's or from the past"
-    ),
-    test_from: str | None = flag("DATE|TIME", "The first day to score."),
-    test_to: str | None = flag("DATE|TIME", "The last; no outcome reaches past it."),
-    target: list[str] | None = flag("SYMBOL", "Score only these."),
-    market: list[str] | None = flag("SYMBOL", "An index: the benchmark, never scored."),
+    scoring: ScoreOptions,
     reading: Annotated[ReadOptions, Without("features")],
     output: Output,
     verbose: Verbose = False,
@@ -44,10 +31,8 @@ def score(
     if out:
         check_folder(out, RUN_MARKER, overwrite=output.overwrite)
     prices = read_market(data, reading, carry=groups, other_tables=forecasts)
-    chosen = reading.for_tables()
-    chosen.update(horizon=horizon, entry=entry, label=label, threshold=threshold, groups=groups)
-    chosen.update(test_from=test_from, test_to=test_to, target=target, market=market)
-    save_and_print(tapecast.score(forecasts, prices, **chosen), out, output, verbose=verbose)
+    run = tapecast.score(forecasts, prices, groups=groups, **scoring.keywords(), **reading.for_tables())
+    save_and_print(run, out, output, verbose=verbose)
 
 
 def factors(

@@ -145,14 +145,9 @@ class PriceRanges:
         every = Table("Every day ahead", next(iter(self.tables(every_day=True).values())), folded=True)
         parts: list[Table | Chart] = [ahead, *charts, every] if len(charts) > 4 else [*charts, ahead, every]
         sections = [Section("The range ahead", parts, points=[*self.notes, LEGEND])]
-        return page.render(
-            sections + [Section("Track record", [table]) for table in record],
-            verdict={"headline": self.headline, "notes": [], "skill": None},
-            findings=self.verdict,
-            subject="Forecast from daily bars",
-            simulated=self.simulated,
-            tiles=[],
-        )
+        sections += [Section("Track record", [table]) for table in record]
+        verdict = [self.headline, *self.verdict]
+        return page.render(sections, "Forecast from daily bars", verdict, simulated=self.simulated)
 
     def _shown(self, row: dict[str, Any], *, by_day: bool) -> dict[str, str]:
         return {

@@ -13,7 +13,7 @@ from tapecast.evaluation.panel import CELL, NO_CHANGE
 from tapecast.evaluation.records import thresholds_of
 from tapecast.evaluation.run import Run
 from tapecast.evaluation.scoring.diagnostics import DECAY
-from tapecast.fit_options import Horizon
+from tapecast.fit_options import Horizon, ScoreOptions
 from tapecast.labels import ENTRIES, ReturnLabel, check_label, forecastable, horizon_steps
 from tapecast.labels.direction import (
     ACTUAL_CLASS,
@@ -31,58 +31,38 @@ from tapecast.market.extras.trades import plain_symbols
 from tapecast.market.market import Array
 from tapecast.market.reading import as_market
 from tapecast.market.store import fingerprint
-from tapecast.market.time.spans import Moment, steps_between
+from tapecast.market.time.spans import steps_between
 from tapecast.names import Names, name_list
 
 _KEPT = ("baselines", "outside", "twins", "interval")  # of a saved run's settings
 
 
-def score(
-    forecasts: Any,
-    data: Any,
-    *,
-    horizon: Horizon = None,
-    entry: str | None = None,
-    label: str | None = None,
-    threshold: str | None = None,
-    test_from: Moment = None,
-    test_to: Moment = None,
-    targets: Names = None,
-    index: Names = None,
-    groups: str | None = None,
-    **reading: Any,
-) -> Run:
+def score(forecasts: Any, data: Any, *, groups: str | None = None, **reading: Any) -> Run:
     """Score, test and diagnose forecasts on the rows that they cover. The `Run` can be traded and reported.
+
+    The forecasts of a saved run keep its entry, label, last test day, index, interval and baselines. For a
+    label with classes, the days before the first forecast count as the training days. The keywords of
+    `tapecast.read`, such as `universe`, are taken as well.
 
     Args:
         forecasts: A path, a frame, a pandas series or a `Run`; a list of those; or a mapping of names to
             them. A row's time is that of the last observation used.
         data: A `Market`, or anything that `tapecast.read` takes.
-        horizon: What the forecasts are for. By default their `horizon` column says, or else it is one bar.
-        entry: Bars: the price at which the outcome starts: `close`, `next-vwap`, `next-open` or
-            `next-close`. By default the forecasts' `entry` column says, or else it is `close`.
-        label, threshold: Books: the classes that `p_down`, `p_flat` and `p_up` are for, as in `Forecaster`.
-            The days before the first forecast count as the training days.
-        test_from, test_to: The first and last day, or time, to score. No outcome reaches past `test_to`.
-        targets: Score only these symbols.
-        index: Symbols that are indices: they are the backtest's benchmark, and are not scored.
         groups: A column, such as a sector, within which to give the rank IC too.
-        reading: The keywords of `tapecast.read`, such as `universe`.
-
-    The forecasts of a saved run keep its entry, label, last test day, index, interval and baselines.
     """
-    targets, index = reading.pop("target", targets), reading.pop("market", index)  # as the flags are called
+    asked = ScoreOptions(**ScoreOptions.take(reading))
     market = as_market(data, **{"carry": groups, "other_tables": forecasts} | reading)
     sources = read_outside(forecasts, market, reading)
     if not sources:
         raise InputError("No forecasts were named. Give a file or a frame.")
     made = sources[0].made_with if len(sources) == 1 else None
+    entry, test_to, index, threshold = asked.entry, asked.test_to, asked.market, asked.threshold
     if made:
         entry, test_to = entry or made["entry"], test_to or made["test_to"]
         index = index or [symbol for symbol in made["market"] if symbol in market.symbols]
-    entry, horizons = entry or _stated_entry(sources), _horizons(horizon, sources, market)
+    entry, horizons = entry or _stated_entry(sources), _horizons(asked.horizon, sources, market)
     check_entry(entry, market.kind)
-    earliest, limit = steps_between(market, test_from, test_to)
+    earliest, limit = steps_between(market, asked.test_from, test_to)
     for source in sources:
         keep_test_rows(source, market, earliest, limit, horizons)
 
@@ -90,11 +70,11 @@ def score(
     first, last = np.searchsorted(market.times, [times.min(), times.max()]).tolist()
     stop = min(limit, last + 1 + max(*horizons, *DECAY) + max(one.delay for one in ENTRIES.values()))
     indices = list(dict.fromkeys([*_symbols(index, market), *plain_symbols(market)]))
-    is_target = np.isin(market.symbols, _symbols(targets, market) or _offered(sources, market))
+    is_target = np.isin(market.symbols, _symbols(asked.target, market) or _offered(sources, market))
     is_target &= ~np.isin(market.symbols, indices)
     warm_up = made["warm_up"] if made else warm_up_steps(None, market)
     wanted = (forecastable(market, warm_up) & is_target)[first : last + 1]
-    label = (label or (made["label"] if made else "return")).strip().lower()
+    label = (asked.label or (made["label"] if made else "return")).strip().lower()
     saved = thresholds_of(made) if made and label == made["label"] and threshold is None else {}
     kept = [saved[horizon] for horizon in horizons] if saved.keys() >= set(horizons) else []
     training = market.steps(0, first) if threshold is None else market  # any day shows a tick
@@ -122,6 +102,9 @@ def score(
     )
     table = _as_given(pl.concat(tables), sources[0], PROBABILITIES if kept else ())
     return make_run(table, market, first, stop, settings, outside=sources)
+
+
+ScoreOptions.document(score)
 
 
 def _stated_entry(sources: Sequence[OutsideForecasts]) -> str:

@@ -31,7 +31,7 @@ from tapecast.market.time.durations import format_step
 from tapecast.market.time.spans import Length, last_days
 from tapecast.models.registry import DEFAULT_MODEL, KIND_NAMES
 from tapecast.names import listed
-from tapecast.trading.orders import Plan, ranked
+from tapecast.trading.orders import next_orders, order_options, ranked
 
 
 class Forecaster:
@@ -129,12 +129,12 @@ class Forecaster:
             options: The keywords of `tapecast.read`. With holdings, also `cash`, `horizon`, and those of
                 `backtest` for portfolios and costs.
         """
-        plan = Plan.taken_from(options, top, wanted=holdings is not None)
-        if plan and plan.options.named_columns and not isinstance(data, Market):
-            options.setdefault("carry", plan.options.named_columns)
-        if plan and plan.options.columns:
-            options.setdefault("other_tables", [holdings, plan.options.weights])
-        if all and (top or plan):
+        trading = order_options(options, top, wanted=holdings is not None)
+        if trading and trading.named_columns and not isinstance(data, Market):
+            options.setdefault("carry", trading.named_columns)
+        if trading and trading.columns:
+            options.setdefault("other_tables", [holdings, trading.weights])
+        if all and (top or trading):
             raise InputError(
                 f"{option('--top' if top else '--holdings')} uses the latest forecasts, so it does not go "
                 f"with {option('--all')}."
@@ -143,7 +143,7 @@ class Forecaster:
         for market in self._parts(data, options, every=all):
             targets, steps = self.fitted.spec.is_target(market.symbols), np.arange(len(market))[:, None]
             wanted = forecastable(market, self.fitted.spec.history) & targets
-            if plan:
+            if trading:
                 wanted &= steps >= len(market) - 2
             elif not all:
                 wanted &= (steps == last_true(wanted)) & (market.days == market.days[-1])[:, None]
@@ -155,8 +155,8 @@ class Forecaster:
             lost = [] if isinstance(data, Market | StoredMarket) else lost_last_rows(market)
             for note in lost + left_out(self.fitted.spec, market):
                 warnings.warn(note, stacklevel=2)
-        if plan:
-            return plan.orders(market, targets, table, holdings, self.fitted.spec.entry)
+        if trading:
+            return next_orders(trading, market, targets, table, holdings, self.fitted.spec.entry)
         trained_to = datetime.fromisoformat(self.fitted.spec.trained_to)
         table = table.with_columns(in_sample=pl.col("timestamp") < trained_to)
         if (entry := self.fitted.spec.entry) != "close":

@@ -16,7 +16,7 @@ from tapecast.evaluation.panel import distinct
 from tapecast.evaluation.records import Reading, horizon_label
 from tapecast.evaluation.run import Run, Saved
 from tapecast.market.market import DAY_MS
-from tapecast.outputs import check_file, new_file
+from tapecast.outputs import check_file, write_text
 from tapecast.presentation import Chart, Section, Table, filled, number
 from tapecast.report.context import ReportContext
 from tapecast.report.forecasts import classes_section, forecast_section
@@ -51,17 +51,15 @@ def write_report(
     run = Run.of(run)
     check_file(Path(path), overwrite=overwrite)
     tiles, sections = _contents(run, sections, traded)
-    verdict = run.metrics["verdict"]
-    findings, simulated = verdict_lines(verdict)[1:], run.settings["simulated"]
-    page = render(
-        sections, verdict=verdict, findings=findings, subject=_subject(run), simulated=simulated, tiles=tiles
-    )
-    with new_file(Path(path), overwrite=overwrite) as draft:
-        draft.write_text(page, encoding="utf-8")
+    verdict, lines = run.metrics["verdict"], verdict_lines(run.metrics["verdict"])
+    note = " ".join(note for note in verdict["notes"] if note not in lines)
+    header = {"simulated": run.settings["simulated"], "skill": verdict["skill"], "note": note, "tiles": tiles}
+    write_text(render(sections, _subject(run), lines, **header), path, overwrite=overwrite)
 
 
-def render(sections: Sequence[Section], **header: Any) -> str:
-    """The page. `header` has the template's `verdict`, `findings`, `subject`, `simulated` and `tiles`."""
+def render(sections: Sequence[Section], subject: str, verdict: Sequence[str], **header: Any) -> str:
+    """A page. The verdict opens with its headline. `header` has `simulated`, and may replace the defaults."""
+    header = {"subject": subject, "verdict": verdict, "skill": None, "note": "", "tiles": ()} | header
     assets = PackageLoader("tapecast.report", "assets")
     environment = Environment(
         loader=assets, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True

@@ -112,11 +112,6 @@ class Screening:
             charts.append(Chart(title, figure))
         similar = heatmap(names, names, np.array(list(self.correlations.values())), "%{x} and %{y}")
         charts.append(Chart("Rank correlations, by cluster", similar.update_layout(height=700), wide=True))
-        return page.render(
-            [Section("The leading factors", charts), Section("All", [Table("Factors", self.rows(), LEGEND)])],
-            verdict={"headline": self.verdict[0], "notes": [], "skill": self.gains},
-            findings=self.verdict[1:],
-            subject="Factors",
-            simulated=self.settings["simulated"],
-            tiles=[],
-        )
+        every, simulated = Table("Factors", self.rows(), LEGEND), self.settings["simulated"]
+        sections = [Section("The leading factors", charts), Section("All", [every])]
+        return page.render(sections, "Factors", self.verdict, skill=self.gains, simulated=simulated)

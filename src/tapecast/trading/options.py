@@ -98,6 +98,12 @@ class TradingOptions(Options):
 
 
 @dataclass(frozen=True)
+class OrderOptions(TradingOptions):
+    cash: float | None = flag("AMOUNT", "The cash beside the holdings.", "0", type=float)
+    horizon: int | str | None = flag("H", "Which of the model's horizons to trade.", "the shortest")
+
+
+@dataclass(frozen=True)
 class BacktestOptions(TradingOptions):
     synonyms: ClassVar = {"models": "model", "targets": "target"}
 

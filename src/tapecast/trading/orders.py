@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from tapecast.market.time.durations import parse_steps
 from tapecast.names import listed
 from tapecast.trading.account import Account
 from tapecast.trading.holdings import held_shares
-from tapecast.trading.options import PERIODS, TradingOptions, flag_name
+from tapecast.trading.options import PERIODS, OrderOptions, flag_name
 from tapecast.trading.risk import HISTORY
 from tapecast.trading.signals import traded_forecast
 from tapecast.trading.strategy import Strategy
@@ -29,53 +28,40 @@ def ranked(forecasts: pl.DataFrame, top: int | None = None) -> pl.DataFrame:
     return table.filter(pl.int_range(pl.len()).over("horizon") < top) if top else table
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What `predict` is told about trading."""
+def order_options(keywords: dict[str, Any], top: int | None, *, wanted: bool) -> OrderOptions | None:
+    """Remove the options of trading from `predict`'s keywords. They are `wanted` only with holdings."""
+    options = OrderOptions(top=top, **OrderOptions.take(keywords))
+    keywords |= {"columns": options.columns} if options.columns else {}
+    if not wanted and (given := options.keywords().keys() - {"top", "columns"}):
+        raise InputError(f"{flag_name(min(given))} is for orders, which need {option('--holdings')}.")
+    return options if wanted else None
 
-    options: TradingOptions
-    cash: float = 0.0
-    horizon: int | str | None = None  # by default the shortest
 
-    @classmethod
-    def taken_from(cls, keywords: dict[str, Any], top: int | None, *, wanted: bool) -> "Plan | None":
-        """Remove the plan's keywords from these. They are `wanted` only with holdings."""
-        own = {name: value for name in ("cash", "horizon") if (value := keywords.pop(name, None)) is not None}
-        options = TradingOptions(top=top, **TradingOptions.take(keywords))
-        keywords |= {"columns": options.columns} if options.columns else {}
-        if wanted:
-            return cls(options, **own)
-        if given := (own | options.keywords()).keys() - {"top", "columns"}:
-            raise InputError(f"{flag_name(min(given))} is for orders, which need {option('--holdings')}.")
-        return None
-
-    def orders(
-        self, market: Market, targets: Array, forecasts: pl.DataFrame, holdings: Any, entry: str
-    ) -> pl.DataFrame:
-        """Sized at the last close. `forecasts` are those of the last two steps."""
-        if market.kind != "bars":
-            raise InputError(
-                f"{option('--holdings')} is for bars. On order books, each stock is traded alone."
-            )
-        horizons = forecasts["horizon"].unique().sort().to_list()
-        horizon = parse_steps(self.horizon or horizons[0], market.clock)
-        if horizon not in horizons:
-            raise InputError(
-                f"{option('--horizon')} must be one of the model's: {', '.join(map(str, horizons))}."
-            )
-        symbols, held = np.array(market.symbols), np.zeros(len(targets))
-        held[targets] = held_shares(holdings, tuple(symbols[targets].tolist()), self.options.columns)
-        first = last_true(market.present)[held != 0].min(initial=len(market) - HISTORY)  # a halt may be long
-        tape = Tape(market.steps(max(first, 0), len(market)), self.options, symbols[targets], entry)
-        strategy, step = Strategy(tape, forecasts.filter(horizon=horizon), horizon), len(tape.days) - 1
-        account = Account(self.cash, held * tape.multiplier)
-        check_account(account, tape, shorts=strategy.portfolio(step).shorts)
-        if held.any() and self.options.rebalance in PERIODS:  # so only a period's last close gives orders
-            account.rebalanced = market.times[-1]
-        account.pending = strategy.orders(step, account)
-        for note in order_notes(account, tape):
-            warnings.warn(note, stacklevel=3)
-        return order_table(account, tape, strategy)
+def next_orders(
+    options: OrderOptions, market: Market, targets: Array, forecasts: pl.DataFrame, holdings: Any, entry: str
+) -> pl.DataFrame:
+    """Sized at the last close. `forecasts` are those of the last two steps."""
+    if market.kind != "bars":
+        raise InputError(f"{option('--holdings')} is for bars. On order books, each stock is traded alone.")
+    horizons = forecasts["horizon"].unique().sort().to_list()
+    horizon = parse_steps(options.horizon or horizons[0], market.clock)
+    if horizon not in horizons:
+        raise InputError(
+            f"{option('--horizon')} must be one of the model's: {', '.join(map(str, horizons))}."
+        )
+    symbols, held = np.array(market.symbols), np.zeros(len(targets))
+    held[targets] = held_shares(holdings, tuple(symbols[targets].tolist()), options.columns)
+    first = last_true(market.present)[held != 0].min(initial=len(market) - HISTORY)  # a halt may be long
+    tape = Tape(market.steps(max(first, 0), len(market)), options, symbols[targets], entry)
+    strategy, step = Strategy(tape, forecasts.filter(horizon=horizon), horizon), len(tape.days) - 1
+    account = Account(options.cash or 0.0, held * tape.multiplier)
+    check_account(account, tape, shorts=strategy.portfolio(step).shorts)
+    if held.any() and options.rebalance in PERIODS:  # so only a period's last close gives orders
+        account.rebalanced = market.times[-1]
+    account.pending = strategy.orders(step, account)
+    for note in order_notes(account, tape):
+        warnings.warn(note, stacklevel=3)
+    return order_table(account, tape, strategy)
 
 
 def check_account(account: Account, tape: Tape, *, shorts: bool) -> None:

@@ -77,12 +77,12 @@ class Evening:
         tables = [Table(title, rows) for title, rows in self.tables().items()]
         sections = [Section("Live record", charts, _BANDS), Section("Orders", tables)]
         tiles = [(row["Score"], row["Live"], f"expected {row['Expected']}") for row in self.record()]
-        verdict = {"headline": self.headline, "notes": [f"The test: {self.promise.verdict}"]}
         page = render(
             sections,
-            verdict=verdict | {"skill": False if self.alarm else self.promise.skill},
-            findings=self.notes,
-            subject=f"{self.subject} · live since {self.days[0]}",
+            f"{self.subject} · live since {self.days[0]}",
+            [self.headline, *self.notes],
+            skill=False if self.alarm else self.promise.skill,
+            note=f"The test: {self.promise.verdict}",
             simulated=self.simulated,
             tiles=[*tiles, ("Account", f"{self.worth:,.0f}", "at the last close")],
         )
