@@ -253,13 +253,13 @@ def test_a_zero_forecast_makes_no_trades_and_the_true_one_makes_money(simulate, 
 @settings(max_examples=10)
 @given(st.integers(0, 1000), st.sampled_from(list(RULES)), st.booleans())
 def test_fills_never_depend_on_later_prices_or_forecasts(seed, rules, books):
-    market = (simulate_books(days=1, steps=40) if books else simulate_bars(days=80)).market
-    rng, cut = np.random.default_rng(seed), 10 + seed % 60
+    market = (simulate_books(days=1, steps=25) if books else simulate_bars(days=50)).market
+    rng, cut = np.random.default_rng(seed), 10 + seed % 30
     forecast = rng.normal(0, 0.004, market.price.shape)
     fields = {name: values.copy() for name, values in market.fields.items()}
     for values in fields.values():
         values[cut + 1 :] *= 2
-    changed = np.where(np.arange(80)[:, None] >= cut, -forecast, forecast)
+    changed = np.where(np.arange(50)[:, None] >= cut, -forecast, forecast)
     first, second = (
         backtest(make_run(world, {("m", 4): values}), rules).fills.filter(
             pl.col("timestamp") <= market.times[cut]

@@ -77,7 +77,7 @@ def test_the_page_draws_offline_and_names_stay_text(open_page, tmp_path, simulat
     text = page.inner_text("body")
     for expected in ("Simulated data", "12,345", "67 with a crossed book", "0.3333", "Market rules: generic"):
         assert expected in text
-    assert "/home/someone" not in page.content()
+    assert "/home/someone" not in (tmp_path / "report.html").read_text("utf-8")
     titles = " ".join(page.locator("figure h3").all_inner_texts())
     for topic in (
         "horizon",

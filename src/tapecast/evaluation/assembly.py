@@ -70,7 +70,7 @@ def make_run(
         notes = [*notes, *remarks]
     quoted = quote_parts(market, max(first - 1, 0), stop)
     if isinstance(market, StoredMarket):
-        forecasts, quotes = _beside(market, [forecasts]), _beside(market, quoted)
+        forecasts, quotes = _stored_beside(market, [forecasts]), _stored_beside(market, quoted)
     else:
         forecasts, quotes = collected(forecasts), pl.concat(quoted, how="diagonal")
     steps = max(_SAMPLE_CELLS // len(market.symbols), 10 * settings["horizons"][-1], _SAMPLE_STEPS)
@@ -143,7 +143,7 @@ def _cautions(
         yield f"Held-out data showed little signal, so forecasts of {shrunk} were shrunk to under half."
 
 
-def _beside(market: StoredMarket, parts: Iterable[AnyFrame]) -> AnyFrame:
+def _stored_beside(market: StoredMarket, parts: Iterable[AnyFrame]) -> AnyFrame:
     """One table on disk, in the folder of a market too large for memory."""
     folder, scans = Path(tempfile.mkdtemp(dir=market.folder)), []
     for number, part in enumerate(parts):
@@ -161,7 +161,7 @@ def _with_outside(
     tables: list[pl.DataFrame] = []
     for source in sources:
         _drop_other_classes(source, settings)
-        rows = _beside_outcomes(source, offered, settings["horizons"]).filter(_MODEL != NO_CHANGE)
+        rows = _with_outcomes(source, offered, settings["horizons"]).filter(_MODEL != NO_CHANGE)
         for prefix in (f"{source.name}/", f"{len(tables) + 1}/"):
             if taken & set(rows["model"].unique()):
                 rows = rows.with_columns(model=prefix + _MODEL)
@@ -176,7 +176,7 @@ def _with_outside(
         raise InputError("The outside forecasts have no row in common. Score each by itself.")
     judged = pl.col("horizon").is_in(rows["horizon"].unique().implode())
     if not all(source.is_ours for source in sources) or len(shared) < len(offered.filter(judged)):
-        notes.insert(0, _share(*(table.n_unique(ROW) for table in (shared, offered))))
+        notes.insert(0, _coverage_note(*(table.n_unique(ROW) for table in (shared, offered))))
     kept = pl.concat([shared, offered.filter(~judged).select(CELL)]).lazy()
     added = rows.drop("is_return").with_columns(
         price=pl.when(rows["is_return"]).then(pl.col("price") * (1 + _FORECAST))
@@ -213,7 +213,7 @@ def _drop_other_classes(source: OutsideForecasts, settings: RunSettings) -> None
         )
 
 
-def _share(covered: int, rows: int) -> str:
+def _coverage_note(covered: int, rows: int) -> str:
     if covered == rows:
         return f"The outside forecasts cover all of the test period's {rows:,} rows."
     share = f"{min(covered / rows, 0.999):.1%} of the test period's {rows:,} rows"
@@ -224,9 +224,7 @@ def _models(rows: pl.DataFrame) -> list[str]:
     return list(dict.fromkeys(name.partition("#")[0] for name in rows["model"].unique(maintain_order=True)))
 
 
-def _beside_outcomes(
-    source: OutsideForecasts, offered: pl.DataFrame, horizons: Sequence[int]
-) -> pl.DataFrame:
+def _with_outcomes(source: OutsideForecasts, offered: pl.DataFrame, horizons: Sequence[int]) -> pl.DataFrame:
     """With a row for each horizon, its `actual`, and the `price` at the time."""
     known = pl.struct(ROW).is_in(offered.select(pl.struct(ROW)).to_series().implode())
     source.keep(

@@ -70,7 +70,7 @@ def score(forecasts: Any, data: Any, *, groups: str | None = None, **reading: An
     first, last = np.searchsorted(market.times, [times.min(), times.max()]).tolist()
     stop = min(limit, last + 1 + max(*horizons, *DECAY) + max(one.delay for one in ENTRIES.values()))
     indices = list(dict.fromkeys([*_symbols(index, market), *plain_symbols(market)]))
-    is_target = np.isin(market.symbols, _symbols(asked.target, market) or _offered(sources, market))
+    is_target = np.isin(market.symbols, _symbols(asked.target, market) or _default_targets(sources, market))
     is_target &= ~np.isin(market.symbols, indices)
     warm_up = made["warm_up"] if made else warm_up_steps(None, market)
     wanted = (forecastable(market, warm_up) & is_target)[first : last + 1]
@@ -100,7 +100,7 @@ def score(forecasts: Any, data: Any, *, groups: str | None = None, **reading: An
         fingerprint=fingerprint(market),
         **{name: value for name, value in (made or {}).items() if name in _KEPT},
     )
-    table = _as_given(pl.concat(tables), sources[0], PROBABILITIES if kept else ())
+    table = _with_given_columns(pl.concat(tables), sources[0], PROBABILITIES if kept else ())
     return make_run(table, market, first, stop, settings, outside=sources)
 
 
@@ -124,7 +124,7 @@ def _symbols(symbols: Names, market: Market) -> list[str]:
     return named
 
 
-def _offered(sources: Sequence[OutsideForecasts], market: Market) -> list[str]:
+def _default_targets(sources: Sequence[OutsideForecasts], market: Market) -> list[str]:
     """A run's own table has rows for all of its targets, and so says what they were."""
     if all(source.is_ours for source in sources):
         return pl.concat(source.rows["symbol"] for source in sources).unique().to_list()
@@ -159,7 +159,9 @@ def _commonest_class(market: Market, label: DirectionLabel, first: int, wanted: 
     return {**dict(zip(PROBABILITIES, shares.tolist(), strict=True)), ACTUAL_CLASS: classes}
 
 
-def _as_given(table: pl.DataFrame, source: OutsideForecasts, replaced: Sequence[str]) -> pl.DataFrame:
+def _with_given_columns(
+    table: pl.DataFrame, source: OutsideForecasts, replaced: Sequence[str]
+) -> pl.DataFrame:
     """With no-change's intervals and these columns from the forecasts. It has intervals only from there."""
     given = source.rows.filter(model=NO_CHANGE).select(*CELL, "lower", "upper", *replaced)
     joined = table.join(given, CELL, how="left", maintain_order="left")

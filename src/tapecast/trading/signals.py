@@ -78,5 +78,5 @@ def persistence_scaled_alpha(forecast: Array, horizon: int) -> Array:
     both = ranks[1:] * ranks[:-1]
     lengths = np.ma.sqrt((ranks[1:] ** 2).sum(axis=1) * (ranks[:-1] ** 2).sum(axis=1))
     correlation = (both.sum(axis=1) / lengths).filled(0) * (both.count(axis=1) >= FEWEST_FOR_PERSISTENCE)
-    lasting = np.append(0, correlation.clip(0, MOST_PERSISTENCE) ** horizon)
-    return forecast / np.sqrt(1 - lasting**2)[:, None]
+    persistence = np.append(0, correlation.clip(0, MOST_PERSISTENCE) ** horizon)
+    return forecast / np.sqrt(1 - persistence**2)[:, None]

@@ -20,7 +20,7 @@ from tapecast.trading.tape import WIDE, Tape
 MAX_DEFAULT_TOP = 50
 
 
-def _usual(tape: Tape, stocks: int, *, shorts: bool) -> Portfolio:
+def _default_portfolio(tape: Tape, stocks: int, *, shorts: bool) -> Portfolio:
     # A few stocks cannot well be neutral in beta, and their intraday bars are too many to optimise each.
     options, suited = tape.options, stocks >= WIDE or (tape.market.clock.daily and not shorts)
     if (options.limits or (suited and stocks > 1)) and not (options.top or options.replace):
@@ -39,8 +39,8 @@ def _usual(tape: Tape, stocks: int, *, shorts: bool) -> Portfolio:
 
 # What `--portfolio` takes. Each makes a portfolio from the tape and the number of stocks.
 PORTFOLIOS: dict[str, Callable[[Tape, int], Portfolio]] = {
-    "long": partial(_usual, shorts=False),
-    "long-short": partial(_usual, shorts=True),
+    "long": partial(_default_portfolio, shorts=False),
+    "long-short": partial(_default_portfolio, shorts=True),
 }
 
 
@@ -53,14 +53,14 @@ class Strategy:
         longer = {
             steps: name for steps, name in holding_columns(forecasts.columns).items() if steps > horizon
         }
-        self.forecast, *lasting = self._on_grid(forecasts, traded_forecast(forecasts), *longer.values())
+        self.forecast, *held_longer = self._on_grid(forecasts, traded_forecast(forecasts), *longer.values())
         if unitless:
             self.forecast = expected_returns(self.forecast, tape.returns, horizon)
         self._alpha = persistence_scaled_alpha(self.forecast, horizon)
-        if lasting:  # each horizon counts by how near it is to the time between decisions
+        if held_longer:  # each horizon counts by how near it is to the time between decisions
             every = PERIODS.get(str(tape.options.rebalance), 0) * tape.steps_a_year or tape.options.rebalance
             ratios = np.array([horizon, *longer]) / max(float(every or 1), horizon)
-            learned = np.tensordot(np.minimum(ratios, 1 / ratios), [self.forecast, *lasting], 1)
+            learned = np.tensordot(np.minimum(ratios, 1 / ratios), [self.forecast, *held_longer], 1)
             self._alpha = np.where(np.isnan(learned), self._alpha, learned)
 
     def portfolio(self, step: int) -> Portfolio:

@@ -89,13 +89,13 @@ def capacity(ledger: Ledger, tape: Tape, steps: Array, periods: Periods, excess:
 
     free = excess + outlay(1, tape.fill)
     impact = periods.annual_percent(np.bincount(local, fills["impact"], len(steps)) / ledger.size)
-    gone = (1 + excess / impact) ** 2 if impact > 0 else np.inf
+    largest = (1 + excess / impact) ** 2 if impact > 0 else np.inf
     value = np.abs(shares) * prices[tape.fill]
     if len(value):
         room = np.nan_to_num(costs.participation * costs.turnover[at, columns] / value, nan=LARGEST_SCALE)
-        gone = min(gone, np.quantile(room, MOST_CAPPED, weights=value, method="inverted_cdf"))
+        largest = min(largest, np.quantile(room, MOST_CAPPED, weights=value, method="inverted_cdf"))
     return Capacity(
         by_size={f"{scale:g}": free - outlay(scale, tape.fill) for scale in SCALES} if impact > 0 else {},
         by_fill={fill: free - outlay(1, fill) for fill in usable},
-        gone_at=float(ledger.capital * gone * (excess + impact > 0)) if gone < LARGEST_SCALE else None,
+        gone_at=float(ledger.capital * largest * (excess + impact > 0)) if largest < LARGEST_SCALE else None,
     )

@@ -1,22 +1,21 @@
 """A run's best bids and asks, as a trader sees them."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tapecast.evaluation.panel import AnyFrame, Panel
 from tapecast.market.market import Array, carried_forward
 from tapecast.trading.rules import Rules
 
 BUY, SELL = 1, -1
+COLUMNS = ("bid_price_1", "ask_price_1", "bid_size_1", "ask_size_1", "suspect")
 ODD_BIDS = 0.01  # only a part fill leaves a bid of under a lot, so they are rarer than this
 
 
 class Book:
     """One symbol's best quotes, a value per step. Sizes are in units of the price, and `lot` may be 0."""
 
-    def __init__(self, columns: Sequence[Array], days: Array, stretch: Array, rules: Rules) -> None:
+    def __init__(self, columns: Array, days: Array, stretch: Array, rules: Rules) -> None:
         bid, ask, bid_size, ask_size, masked = columns
         self.days, self.rules = days, rules
         self.price = {BUY: ask, SELL: bid}
@@ -48,10 +47,3 @@ class Book:
 
     def whole_lots(self, units: Any) -> Any:
         return units // self.lot * self.lot if self.lot else units
-
-
-def books_of(
-    panel: Panel, quotes: AnyFrame, days: Array, stretch: Array, rules: Sequence[Rules]
-) -> list[Book]:
-    arrays = panel.arrays(quotes, "bid_price_1", "ask_price_1", "bid_size_1", "ask_size_1", "suspect")
-    return [Book([one[:, column] for one in arrays], days, stretch, own) for column, own in enumerate(rules)]

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from tapecast.errors import InputError, option
-from tapecast.evaluation.backtest.best_quotes import BUY, SELL, Book, books_of
+from tapecast.evaluation.backtest.best_quotes import BUY, COLUMNS, SELL, Book
 from tapecast.evaluation.backtest.execution import ExecutionCosts, ParentOrder
 from tapecast.evaluation.backtest.ledger import Backtest, Ledger, summed_up
 from tapecast.evaluation.backtest.scope import Scope
@@ -28,7 +28,7 @@ CELLS_AT_ONCE = 200_000  # stocks' books are traded apart, so a few at a time bo
 
 def trade_books(scope: Scope) -> Backtest:
     symbols, steps, clock = scope.panel.symbols, len(scope.days), run_clock(scope.run.settings)
-    delay = 1 if scope.options.latency is None else _steps_late(str(scope.options.latency), clock)
+    delay = 1 if scope.options.latency is None else _latency_steps(str(scope.options.latency), clock)
     order = _parent_order(scope, delay, clock)
     stake, at_once = scope.capital / len(symbols), max(1, CELLS_AT_ONCE // steps)
     accounts = {Ledger(model, scope): ExecutionCosts(steps, order) for model in scope.models}
@@ -37,11 +37,12 @@ def trade_books(scope: Scope) -> Backtest:
     for first in range(0, len(symbols), at_once):
         group = Panel(scope.panel.times, symbols[first : first + at_once])
         in_group = pl.col("symbol").is_in(group.symbols)
-        quotes = scope.run.quote_source.lazy().filter(in_group)
-        books = books_of(group, quotes, scope.days, scope.stretch, scope.rules[first : first + at_once])
+        quotes = np.array(group.arrays(scope.run.quote_source.lazy().filter(in_group), *COLUMNS))
+        rules = scope.rules[first : first + at_once]
+        books = [Book(quotes[..., at], scope.days, scope.stretch, own) for at, own in enumerate(rules)]
         for book in books:
             held += book.held / len(symbols)
-            notes += _remarks(book, stake)
+            notes += _size_notes(book, stake)
         for ledger, execution in accounts.items():
             rows, fills = scope.forecasts[ledger.model].filter(in_group), list[Fill]()
             (forecast,) = group.arrays(rows, traded_forecast(rows))
@@ -67,7 +68,7 @@ def _parent_order(scope: Scope, latency: int, clock: Clock) -> ParentOrder:
     return ParentOrder(scope.options.order_size, steps // stride, latency, stride - latency)
 
 
-def _steps_late(latency: str, clock: Clock) -> int:
+def _latency_steps(latency: str, clock: Clock) -> int:
     if re.fullmatch(r"0(\.0*)? ?(m?s|events?)?", latency.strip()):
         return 0
     with suppress(InputError):
@@ -102,7 +103,7 @@ def _assumptions(rules: Sequence[Rules], stake: float, latency: str) -> list[str
     return notes
 
 
-def _remarks(book: Book, stake: float) -> Iterator[str]:
+def _size_notes(book: Book, stake: float) -> Iterator[str]:
     if not book.sized:
         yield "Where quotes have no sizes, only the stake limits an order."
     if book.in_lots:

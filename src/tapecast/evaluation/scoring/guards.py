@@ -92,7 +92,7 @@ def leaking_inputs(market: Market, settings: RunSettings) -> list[LeakingInput]:
         ranked = _standard_ranks(np.column_stack(views))
         nearness = np.abs(_correlations(ranked, outcomes)[0]) / list(limits.values())
         view, place = np.unravel_index(nearness.argmax(), nearness.shape)
-        correlation = _beyond_chance(ranked[:, view], outcomes[:, place], label := labels[place])
+        correlation = _significant_correlation(ranked[:, view], outcomes[:, place], label := labels[place])
         if abs(correlation) > limits[label]:
             found.append(LeakingInput(name, label, correlation))
     return found
@@ -154,7 +154,7 @@ def _correlations(moves: Array, outcomes: Array) -> tuple[Array, Array]:
     return np.nan_to_num(left) @ np.nan_to_num(right) / pairs * (pairs >= _FEWEST_PAIRS), pairs
 
 
-def _beyond_chance(values: Array, outcomes: Array, label: ReturnLabel) -> float:
+def _significant_correlation(values: Array, outcomes: Array, label: ReturnLabel) -> float:
     known = ~np.isnan(values + outcomes)
     if not (known.any() and np.ptp(values[known]) and np.ptp(outcomes[known])):
         return 0.0

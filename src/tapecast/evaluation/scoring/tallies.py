@@ -69,7 +69,7 @@ class Tallies:
         if any(metric.needs_classes for metric in self.metrics):
             self._with_classes = distinct(self.forecasts.drop_nulls(PROBABILITIES), "model").to_list()
             columns += [ACTUAL_CLASS, *PROBABILITIES]
-        (self.rows, self.moved, squares), self._strong_from, self._fifths = self._survey()
+        (self.rows, self.moved, squares), self._strong_from, self._fifths = self._totals_and_thresholds()
         # In scored steps: monthly forecasts of a month do not overlap.
         spacing = np.diff(np.searchsorted(self._steps, self.panel.times))
         self.overlap = max(round(horizon / np.median(spacing)), 1) if len(spacing) else horizon
@@ -162,7 +162,7 @@ class Tallies:
         now = np.searchsorted(wider.times, part.times)
         return (ask - bid)[now] / price, price * (1 + actual) / ((bid + ask)[now + 1] / 2) - 1
 
-    def _survey(self) -> tuple[Array, dict[str, Array], dict[str, Array]]:
+    def _totals_and_thresholds(self) -> tuple[Array, dict[str, Array], dict[str, Array]]:
         """Each stock's rows, moved rows and squared outcomes. For each model, where its strongest forecasts
         of each stock begin, and the widths that part its intervals into fifths.
         """

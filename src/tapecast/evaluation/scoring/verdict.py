@@ -112,7 +112,7 @@ class Judge:
             details.append(f"It does not clearly beat no-change on size: {_figure_of(best, R2)}.")
         if best in self._skilled and is_book:
             return self._book_skill(best, details)
-        earning = self._earning(best)
+        earning = self._best_return_test(best)
         ranked = f", rank IC {TRADABLE_IC.of(best):.3f}" if TRADABLE_IC.test_of(best) else ""
         notes = [f"{_figure_of(best, earning).capitalize()}{ranked}."]
         if best in self._skilled:
@@ -137,9 +137,7 @@ class Judge:
     def _book_skill(self, best: Score, details: list[str]) -> Finding:
         """Its worth is given at the longest horizon with skill, where moves are largest beside the spread."""
         horizons = sorted({score["horizon"] for score in self._tested})
-        ladder = [
-            max((s for s in self._tested if s["horizon"] == one), key=self._standing) for one in horizons
-        ]
+        ladder = [max((s for s in self._tested if s["horizon"] == one), key=self._merit) for one in horizons]
         longest = [score for score in ladder if score in self._skilled][-1]
         headline, *notes = _against_the_spread(longest, self._at(longest))
         if len(ladder) > 1:
@@ -150,13 +148,13 @@ class Judge:
         tests = [metric.test_of(score) for metric in self._return_tests]
         return any(test and test["interval"] for test in tests) and not score.get("too_few_moves")
 
-    def _earning(self, score: Score) -> Metric:
+    def _best_return_test(self, score: Score) -> Metric:
         """The test of returns that the score does best on."""
         tested = [metric for metric in self._return_tests if metric.test_of(score)]
         return min(tested, key=lambda one: (not one.passes(score), not is_positive(one.test_of(score))))
 
     def _fading(self, best: Score) -> list[str]:
-        for metric in (self._earning(best), TRADABLE_IC):
+        for metric in (self._best_return_test(best), TRADABLE_IC):
             if (test := metric.test_of(best)) and (faded := test.get("faded")):
                 before, after = _amount(faded["before"], metric), _amount(faded["after"], metric)
                 return [f"It has faded: {_name(metric)} {before} before {faded['since']}, {after} since."]
@@ -184,9 +182,9 @@ class Judge:
         return [f"There is too little data for a verdict at {labels}."] * bool(horizons and self._tested)
 
     def _best(self, scores: Sequence[Score]) -> Score | None:
-        return max(scores, key=self._standing, default=None)
+        return max(scores, key=self._merit, default=None)
 
-    def _standing(self, score: Score) -> tuple[bool, bool, int, float]:
+    def _merit(self, score: Score) -> tuple[bool, bool, int, float]:
         if (skilled := score in self._skilled) and LONG_SHORT.passes(score):
             return True, True, 1, (LONG_SHORT.of(score) or 0) / score["horizon"]
         metric = _pattern(score) or _first_pattern_metric(score)
