@@ -40,7 +40,7 @@ def compare(*runs: Saved | Sequence[Saved] | Mapping[str, Saved]) -> pl.DataFram
         ranked = tradable and len(tallies.panel.symbols) > 1  # or else timing serves
         for metric in (R2, *(_RANKS if ranked else _TIMINGS)):
             evidence = tallies.evidence(metric)
-            firsts = {model[2:]: one for model, one in evidence.items() if model.startswith("0:")}
+            firsts = {name[2:]: one for name, one in evidence.items() if name.startswith("0:")}
             for model, own in evidence.items():
                 place, _, name = model.partition(":")
                 if not firsts or place == "0":

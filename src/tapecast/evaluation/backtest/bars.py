@@ -63,7 +63,7 @@ def trade_bars(scope: Scope) -> Backtest:
     found.summary["portfolio"] = chosen if isinstance(chosen, str) else type(chosen).__name__
     found.summary["benchmark"] = {"name": base.name, **periods.performance(base.growth)}
     found.summary["cautions"] += _cautions(tape, steps, periods, base)
-    excess = (found.curves["net"] / np.resize(base.growth, len(found.curves))).fill_nan(None)
+    excess = (found.curves["net"] / np.tile(base.growth, found.curves["model"].n_unique())).fill_nan(None)
     positions = pl.concat(held for _, held in traded.values())
     return replace(found, curves=found.curves.with_columns(excess=excess), positions=positions)
 
@@ -133,19 +133,16 @@ def _trade(
     rated = not (result["few_trades"] or result["wiped_out"])
     # The mean return of an account that lost everything would mislead.
     excess = -100.0 if result["wiped_out"] else periods.annual_lead(net, base.growth)
-    turnover, orders = (
-        periods.annual_percent(ledger.traded / ledger.size),
-        ledger.fills.filter(reason="order"),
-    )
+    filled = ledger.fills.filter(reason="order")["timestamp"]
+    result["excess"] = periods.excess(excess, net, base.growth, rated=rated)
+    result["by_year"] += periods.by_year(net, base.growth, filled, rated=rated)
+    turnover, cost = periods.annual_percent(ledger.traded / ledger.size), result["cost_bp"] or 0
+    result["break_even_bp"] = cost + BASIS_POINTS * excess / turnover if turnover else None
+
     factors = factor_gains(held - base.weights, tape, steps, periods)
     if base.equal is not None:  # positions are active against equal weights, whose own lead is no selection
         lead = periods.annual_lead(base.equal, base.growth)
         factors["equal weights over the index"] = {"exposure": None, "annual_percent": lead}
-    result["break_even_bp"] = (
-        (result["cost_bp"] or 0) + BASIS_POINTS * excess / turnover if turnover else None
-    )
-    result["excess"] = periods.excess(excess, net, base.growth, rated=rated)
-    result["by_year"] += periods.by_year(net, base.growth, orders["timestamp"], rated=rated)
     result["portfolio"] = BarFigures(
         cash_percent=float(100 * (1 - held[min(1, len(held) - 1) :].sum(axis=1).mean())),
         largest_active_percent=float(100 * np.abs(held - base.weights)[1:].max(initial=0)),

@@ -78,7 +78,7 @@ class Ledger:
             pl.Series("symbol", symbols).gather(column),
             pl.all(),
         )
-        self.fills = pl.concat([self.fills, named]).sort("step", maintain_order=True)
+        self.fills = pl.concat([self.fills, named])
         return held
 
     def charge(self, costs: Array) -> None:
@@ -153,8 +153,8 @@ def summed_up(
         pl.DataFrame({"model": name, "timestamp": scope.panel.times, "gross": gross, "net": net})
         for name, (gross, net) in growth.items()
     )
-    fills = pl.concat(ledger.fills.drop("step", "column") for ledger in results)
-    return Backtest(summary, curves.fill_nan(None), fills)
+    fills = pl.concat(ledger.fills.sort("step", maintain_order=True) for ledger in results)
+    return Backtest(summary, curves.fill_nan(None), fills.drop("step", "column"))
 
 
 def _cautions(result: Result) -> Iterator[str]:
