@@ -59,6 +59,14 @@ def test_a_change_of_contract_streams_as_it_predicts():
     assert_same_forecasts(replayed(model, rows)[0][-len(expected) :], expected)
 
 
+@pytest.mark.parametrize("flag", ["true", " True", "1", 1.0, True])
+def test_a_flag_is_spelled_as_in_a_file(flag):
+    bars = walk(10).rename({"date": "timestamp", "code": "symbol"})
+    bars = bars.with_columns(suspended=pl.when(PLACE == 5).then(pl.lit(flag)))
+    assert len(read(bars)) == 9
+    assert_same_steps(live_steps(bars.to_dicts(), "bars", DAYS), read(bars))
+
+
 def test_books_with_bad_quotes_stream_as_they_predict_also_right_after_the_history():
     model, live = fitted_model("ridge", "book"), tables("book")[1]
     live = scaled(live, PLACE.is_in([141, 160, 161]), 0.5, "bid_price_1")

@@ -5,7 +5,7 @@ knots, and a lane without a knot keeps its state through `where`. Two facts shor
 
 - The lower envelope of x is minus the upper envelope of -x, so one sweep over `[x, -x]` finds both.
 - Neighbouring samples cannot both be maxima, so the sweeps take two samples a step. Pair j is samples
-  2j and 2j + 1. It lies within one spline segment, and at most one knot parts it from the pair before.
+  2j and 2j + 1. It lies within one spline segment, and at most one knot separates it from the pair before.
 
 Between knots i and i + 1, `width` apart and joined by a chord of `slope`, with `bend` a sixth of the second
 derivative, the spline is `height[i] + linear * u + 3 * bend[i] * u**2 + cubic * u**3`.

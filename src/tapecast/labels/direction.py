@@ -104,7 +104,7 @@ def settled_thresholds(
     if label not in DIRECTION_LABELS:
         if given is not None:
             raise InputError(
-                f"{option('--threshold')} parts up and down from flat. Give {option('--label')} direction "
+                f"{option('--threshold')} divides flat from up and down. Give {option('--label')} direction "
                 "with it."
             )
         return []

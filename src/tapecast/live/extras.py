@@ -40,7 +40,7 @@ class LiveExtras:
     }
 
     def __init__(
-        self, fitted: FittedModel, options: ReadOptions, expected: set[str], history: Market | None
+        self, fitted: FittedModel, options: ReadOptions, expected: list[str], history: Market | None
     ) -> None:
         """The tables are read now, so that a fault in them shows before the first row."""
         spec, formulas = fitted.spec, fitted.spec.formulas or SavedFormulas()
@@ -51,9 +51,7 @@ class LiveExtras:
         self._own: dict[str, dict[str, float]] = {name: {} for name in (*self._labels, MEMBERSHIP)}
         self._pending: list[tuple[int, int, int, str, dict[str, float]]] = []  # a heap, by step and time
         self._arrivals = 0
-        self._symbols = dict.fromkeys(
-            [*spec.symbols, *sorted(expected)], 0
-        )  # those that the tables were read for
+        self._symbols = dict.fromkeys([*spec.symbols, *expected], 0)  # those that the tables were read for
         self._universe: Universe | None = None
         self._members: tuple[Any, Array] | None = None  # of the latest day and symbols
         self._session = (np.datetime64("NaT", "D"), 0)  # the trading day, and when the session opened
@@ -68,9 +66,8 @@ class LiveExtras:
         """Read the tables for this market's symbols and zones. A stream's new symbols need it again."""
         symbols = tuple(dict.fromkeys([*self._symbols, *market.symbols]))
         self._symbols, self._offsets = {s: place for place, s in enumerate(symbols)}, zones.offsets
-        columns = self._joins.open(
-            replace(market, symbols=symbols, zones=zones), [*self._labels], Notes(), only=True
-        )
+        market = replace(market, symbols=symbols, zones=zones)
+        columns = self._joins.open(market, [*self._labels], Notes(), only=True)
         self._cursors = {name: _Cursor(one, self._labels[name], symbols) for name, one in columns.items()}
         if self._options.universe is not None:
             self._universe = Universe(self._options, symbols)

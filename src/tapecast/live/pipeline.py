@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,11 +38,11 @@ class LivePipeline:
     """The same messages always give the same forecasts. What the user should hear waits in two lists."""
 
     def __init__(
-        self, fitted: FittedModel, options: ReadOptions, expect: set[str], history: Market | None, engine: str
+        self, fitted: FittedModel, options: ReadOptions, expect: list[str], past: Market | None, engine: str
     ) -> None:
         self.fitted, self._expected, self._unadjusted = fitted, frozenset(expect), options.unadjusted
         self._timing = Timing(options.stamps, options.timezone)
-        self.extras = LiveExtras(fitted, options, expect, history)
+        self.extras = LiveExtras(fitted, options, expect, past)
         self.strays: list[str] = []  # of rows that were taken and then dropped
         self.notes: list[str] = []
         self.clock = self._new_clock()
@@ -55,8 +54,8 @@ class LivePipeline:
         self._before_jump: Any = None
         self._reached_ms = -math.inf
         self._given: set[tuple[str, datetime]] = set()  # forecast at a feed's end, though their step is open
-        if history is not None:
-            self._replay(history)
+        if past is not None:
+            self._replay(past)
 
     def _new_clock(self) -> LiveClock:
         spec = self.fitted.spec
@@ -149,20 +148,22 @@ class LivePipeline:
         found, name, moment, records = self._predictor.advance(step), spec.name, step.times.item(0), []
         columns = {column: values.ravel().tolist() for column, values in found.items()}
         forecasts, lowers, uppers = columns.pop("forecast"), columns.pop("lower"), columns.pop("upper")
-        cells = product(zip(step.symbols, prices.tolist()[0], strict=True), spec.horizons)
-        for at, ((symbol, price), horizon) in enumerate(cells):
-            if not math.isnan(forecast := forecasts[at]):
-                record = {
-                    "model": name,
-                    "symbol": symbol,
-                    "timestamp": moment,
-                    "horizon": horizon,
-                    "forecast": forecast,
-                    "lower": lowers[at],
-                    "upper": uppers[at],
-                    "price": price * (1 + forecast),
-                }
-                for column, values in columns.items():
-                    record[column] = values[at]
-                records.append(record)
+        horizons, at = spec.horizons, 0
+        for symbol, price in zip(step.symbols, prices.tolist()[0], strict=True):
+            for horizon in horizons:
+                if (forecast := forecasts[at]) == forecast:  # not NaN
+                    record = {
+                        "model": name,
+                        "symbol": symbol,
+                        "timestamp": moment,
+                        "horizon": horizon,
+                        "forecast": forecast,
+                        "lower": lowers[at],
+                        "upper": uppers[at],
+                        "price": price * (1 + forecast),
+                    }
+                    for column in columns:
+                        record[column] = columns[column][at]
+                    records.append(record)
+                at += 1
         return records

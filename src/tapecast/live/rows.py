@@ -45,6 +45,7 @@ _DEEPER = tuple(f"{field}_{level + 1}" for level in range(LEVELS, 2 * LEVELS) fo
 _BOOK_PRICES = {name for name in (*BOOK_COLUMNS, *_DEEPER) if "size" not in name and name != "amount"}
 _FLAGS = {"book": ("carried", "halted", "confirmed"), "bars": ("suspended", "confirmed")}
 _NOT_NUMBERS = {kind: (*flags, "trading_day") for kind, flags in _FLAGS.items()}
+_TRUE = ("1", "1.0", "true")  # as in files
 _PLAIN = frozenset({float, int, type(None)})
 _LARGEST = 1e30  # Sizes are summed in single precision.
 _UTC_EPOCH = EPOCH.replace(tzinfo=UTC)
@@ -89,7 +90,7 @@ def parse_row(row: Any, kind: Kind, clock: Clock) -> Rows:
         values = np.array([[parse_number(name, row.get(name)) for name in names]])
     if row.keys().isdisjoint(_NOT_NUMBERS[kind]):
         return Rows(symbols, *stamp, values, depth, {})
-    flags = {flag: symbols for flag in _FLAGS[kind] if flag in row and _is_true(row[flag])}
+    flags = {flag: symbols for flag in _FLAGS[kind] if str(row.get(flag)).strip().lower() in _TRUE}
     named = row.get("trading_day") if kind == "book" else None
     day = stamp[3] if named is None else microseconds(parse_moment(named, "trading_day")) // 1000 // DAY_MS
     return Rows(symbols, *stamp[:3], max(stamp[3], day), values, depth, flags)
@@ -99,15 +100,17 @@ def parse_step(
     timestamp: Any, given_symbols: Sequence[str], fields: Mapping[str, ArrayLike], kind: Kind, clock: Clock
 ) -> Rows:
     """Arrays of plain numbers, with a row per symbol, are copied whole. Any others are parsed row by row."""
-    stamp, symbols = _stamp(timestamp, kind, clock), tuple(map(parse_symbol, given_symbols))
-    if not symbols or len(set(symbols)) < len(symbols):
-        raise InputError("A step takes at least one symbol, and each only once.")
+    stamp = _stamp(timestamp, kind, clock)
+    try:
+        symbols = _distinct_symbols(*given_symbols)
+    except TypeError:  # not hashable
+        raise InputError(f"symbols must be a list of text, but is {_shown(given_symbols)}.") from None
     arrays = [given if type(given) is np.ndarray else np.asarray(given, object) for given in fields.values()]
     if layout := _layout(kind, len(symbols), tuple(fields), *map(attrgetter("shape", "dtype"), arrays)):
-        places, depth = layout
-        values = np.full((len(symbols), len(COLUMNS[kind])), np.nan)
-        for at, place in places:
-            values[place] = arrays[at][:, :LEVELS] if arrays[at].ndim == 2 else arrays[at]
+        empty, places, depth = layout
+        values = empty.copy()
+        for at, place, is_deeper in places:
+            values[place] = arrays[at][:, :LEVELS] if is_deeper else arrays[at]
         if _in_range(values):
             return Rows(symbols, *stamp, values, depth, {})
 
@@ -118,9 +121,17 @@ def parse_step(
     return max(each, key=lambda one: one.day)._replace(symbols=symbols, values=values, flags=flags)
 
 
+@lru_cache(16, typed=True)
+def _distinct_symbols(*given: Any) -> tuple[str, ...]:
+    symbols = tuple(map(parse_symbol, given))
+    if not symbols or len(set(symbols)) < len(symbols):
+        raise InputError("A step takes at least one symbol, and each only once.")
+    return symbols
+
+
 @lru_cache(16)
-def _layout(kind: Kind, count: int, names: tuple[str, ...], *forms: Any) -> tuple[list[Any], int] | None:
-    """Where each array that is read goes, and the depth. None unless all of those hold plain numbers."""
+def _layout(kind: Kind, count: int, names: tuple[str, ...], *forms: Any) -> tuple[Any, ...] | None:
+    """An empty table, where each array goes, and the depth. None unless they are plain numbers."""
     places, depth, is_plain = [], 0, set(names).isdisjoint(_NOT_NUMBERS[kind])
     for at, (name, (shape, dtype)) in enumerate(zip(names, forms, strict=True)):
         has_levels = name in LEVEL_FIELDS
@@ -129,10 +140,11 @@ def _layout(kind: Kind, count: int, names: tuple[str, ...], *forms: Any) -> tupl
             raise InputError(f"{name} must have shape {wanted}, a row per symbol, not {shape}.")
         if (column := f"{name}_1" if has_levels else name) in COLUMNS[kind]:
             first, levels = COLUMNS[kind].index(column), min(shape[1], LEVELS) if has_levels else 0
-            places.append((at, np.s_[:, first : first + levels] if has_levels else np.s_[:, first]))
+            place = np.s_[:, first : first + levels] if has_levels else np.s_[:, first]
+            places.append((at, place, has_levels and shape[1] > LEVELS))
             depth = max(depth, levels)
             is_plain &= dtype.kind in "fiu" and not name[-1].isdigit()  # as bid_price_1 is
-    return (places, depth) if is_plain else None
+    return (np.full((count, len(COLUMNS[kind])), np.nan), places, depth) if is_plain else None
 
 
 def by_row(
@@ -237,10 +249,6 @@ def mark_unknown_sizes(books: Array) -> None:
     for book in books:
         if np.isnan(book[LEVELS]) and np.isnan(book[3 * LEVELS]):
             book[LEVELS : 2 * LEVELS] = book[3 * LEVELS : 4 * LEVELS] = UNKNOWN_SIZE
-
-
-def _is_true(value: Any) -> bool:
-    return isinstance(value, (str, Real, np.bool_)) and value in (True, "true")
 
 
 def parse_number(name: str, value: Any) -> float:

@@ -62,7 +62,7 @@ class Stream:
             fitted.spec.check_data(history)
             if not len(history):
                 raise InputError("The history is empty. Leave it out.")
-        expected = set(map(parse_symbol, name_list(expect) if isinstance(expect, str) else expect))
+        expected = list(map(parse_symbol, name_list(expect) if isinstance(expect, str) else expect))
         self.fitted = fitted
         self.on_stray: Callable[[str], None] = warnings.warn
         self.on_note: Callable[[str], None] = warnings.warn

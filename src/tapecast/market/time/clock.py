@@ -105,7 +105,7 @@ def event_steps(times_ms: Array, clock: Clock) -> tuple[Array, Array, Array]:
     """Which of one symbol's rows have a step, the times of those steps, and which steps follow a break."""
     row, starts = np.arange(len(times_ms)), stretch_starts(times_ms, clock)
     counted = row + 1 - np.maximum.accumulate(row * starts)
-    # A step shows its whole millisecond, so rows that share one are never parted.
+    # A step shows its whole millisecond, so rows that share one are never split.
     ends = np.unique(times_ms[counted % clock.events == 0])
     step, stretch = np.searchsorted(ends, times_ms), np.cumsum(starts)
     stretch_of_step = stretch[np.searchsorted(times_ms, ends)]
