@@ -14,6 +14,7 @@ from tapecast.models.linear import linear_design, linear_forecasts, ridge
 from tapecast.models.settings import FitSettings
 
 _CALIBRATION_OUTCOMES = 2000  # that do not overlap
+_CALIBRATION_ROWS = {"book": 100_000, "bars": 0}  # one or two days of a book can mislead
 _RECENT_ROWS = 250_000  # the fewest to which a member's history is cut
 _SMOOTHED_FROM = 50  # steps of horizon
 _SMOOTHING_ROWS = 150_000
@@ -42,17 +43,18 @@ def member_parts(market: Market, labelled: Array, settings: FitSettings, reach: 
     # A block must outlast the labels' reach to hold an outcome, and calibration needs many outcomes.
     share = max(settings.validation, min(2.5 * reach / np.count_nonzero(rows), 0.45))
     if settings.calibrate and members > 1:
-        share = max(share, min(_CALIBRATION_OUTCOMES * reach / rows.sum(), 1, members / 4) / members)
+        wanted = max(_CALIBRATION_OUTCOMES * reach, _CALIBRATION_ROWS[market.kind])
+        share = max(share, min(wanted / rows.sum(), 1, members / 4) / members)
     blocks = held_out_blocks(market, labelled, members, share)
     if settings.recent_days is None or members == 1:
         return [Part(0, block) for block in blocks]
     # Markets drift, and no one knows when, so the members average over lengths of history.
     recent = np.isin(market.days, np.unique(market.days[rows > 0])[-settings.recent_days :])
     fewest, parts = max(rows[recent].sum(), _RECENT_ROWS), []
-    for block, wanted in zip(blocks, np.geomspace(max(rows.sum(), fewest), fewest, members), strict=True):
+    for block, kept in zip(blocks, np.geomspace(max(rows.sum(), fewest), fewest, members), strict=True):
         own = rows.copy()
         own[block] = 0
-        parts.append(Part(int((own[::-1].cumsum() > wanted + 1).sum()), block))
+        parts.append(Part(int((own[::-1].cumsum() > kept + 1).sum()), block))
     return parts
 
 
