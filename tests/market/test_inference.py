@@ -141,6 +141,13 @@ def test_the_days_change_shows_the_decimal_mark(save):
     np.testing.assert_array_equal(market.price.ravel(), bars(level=2.0)["close"])
 
 
+def test_a_list_of_codes_shows_no_decimal_mark(save):
+    table = bars(level=2.0)
+    rows = rows_of(table, '{date},{open:.3f},{high:.3f},{low:.3f},{close:.3f},"12,37"')
+    market = read(save(["date,open,high,low,close,conditions", *rows]))
+    np.testing.assert_array_equal(market.price.ravel(), table["close"])
+
+
 def test_bars_whose_bounds_are_broken_are_no_four_stocks(save):
     table = bars().with_columns(high=pl.when(pl.int_range(60) % 4 == 0).then("low").otherwise("high"))
     with pytest.raises(InputError, match="no four columns that behave"):

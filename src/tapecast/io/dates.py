@@ -1,4 +1,4 @@
-"""Dates in their usual spellings. The order of day and month is settled over the whole column."""
+"""Dates in their usual spellings. The order of day and month is settled over a whole column."""
 
 import datetime
 from dataclasses import dataclass

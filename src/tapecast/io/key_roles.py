@@ -84,9 +84,10 @@ def keys_of(raw: Raw, symbols: Symbols, chosen: Mapping[str, str], *, spells: bo
     def named_dates(role: str) -> list[str]:
         """Beside such a name, serials and epochs are dates too. Spells may all be open."""
         columns = map(raw.frame.get_column, named(role, names))
-        return named(
-            role, [c.name for c in columns if holds_dates(c, likely=True) or (spells and is_no_date(c).all())]
-        )
+        dated = [
+            one for one in columns if holds_dates(one, likely=True) or (spells and is_no_date(one).all())
+        ]
+        return named(role, [one.name for one in dated])
 
     published, periods, starts, ends = named("publication_date", names), [], [], []
     published.sort(key=lambda name: (name != chosen.get("date"), key(name) != "fanndate"))
@@ -132,9 +133,8 @@ def _first(names: list[str]) -> Fields:
 
 def _by_values(raw: Raw, symbols: Symbols, symbol: str | None, known: Fields) -> tuple[str | None, Fields]:
     """The symbols and the times, where names left either open."""
-    found = with_keys(
-        raw, Layout("bars", known | ({"symbol": symbol} if symbol else {})), ReadOptions()
-    ).fields
+    named = Layout("bars", known | ({"symbol": symbol} if symbol else {}))
+    found = with_keys(raw, named, ReadOptions()).fields
     guesses = filter(None, [found.pop("symbol", None), *(one.name for one in raw.frame if _holds_words(one))])
     symbol = symbol or next((name for name in guesses if symbols_in(raw, name, symbols).count()), None)
     # In a plain list, numbers that could be serials or epochs are shares or market values.

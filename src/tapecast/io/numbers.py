@@ -29,9 +29,12 @@ _MAY_BE_THOUSANDS = r"^-?[1-9]\d{0,2}(\.\d{3})?$"
 
 
 def parse_numbers(
-    raw: Raw, types: Mapping[str, type[pl.DataType]], is_data: pl.Series
+    raw: Raw, types: Mapping[str, type[pl.DataType]], is_data: pl.Series, marks: set[str] | None = None
 ) -> dict[str, pl.Series]:
-    """The columns as floats. Infinite cells are empty, and anything else in a row of data is an error."""
+    """The columns as floats. Infinite cells are empty, and anything else in a row of data is an error.
+
+    `marks` are the decimal marks of other columns; by default, of percentages such as the day's change.
+    """
     numbers, texts = {}, {}
     for name in types:
         values = raw.frame[name]
@@ -43,8 +46,9 @@ def parse_numbers(
         else:
             raise InputError(f"{raw.name}: column {name!r} holds {values.dtype}. It must hold numbers.")
     unread = any(numbers[name].null_count() > text.null_count() for name, text in texts.items())
-    if unread or (texts and _marks_in_table(raw.frame) == {","}):  # where 1.234 is a whole number
-        numbers |= _parse_spelled(raw, texts)
+    marks = marks or (_marks_in(raw.frame, "%$") if texts else set())
+    if unread or marks == {","}:  # where 1.234 is a whole number
+        numbers |= _parse_spelled(raw, texts, marks)
     for name, values in numbers.items():
         numbers[name] = values = values if values.dtype == types[name] else values.cast(types[name])
         if not math.isfinite(values.sum()):
@@ -93,15 +97,14 @@ def own_columns(raw: Raw, names: Sequence[str], is_data: pl.Series) -> dict[str,
         elif 2 * numeric.sum() > numeric.count() and not are_codes:
             spelled[name] = text.str.strip_suffix("%")
 
+    marks = _marks_in(raw.frame, ",|%$") if spelled else set()  # 50,25 shows that 1.000 is a thousand
+    doubtful = not marks and all(one.str.contains(_MAY_BE_THOUSANDS).all() for one in spelled.values())
     raw = replace(raw, frame=raw.frame.with_columns(spelled.values()))
-    doubtful = raw.separator == ";" and all(
-        one.str.contains(_MAY_BE_THOUSANDS).all() for one in spelled.values()
-    )
-    for name, numbers in parse_numbers(raw, dict.fromkeys(spelled, pl.Float64), is_data).items():
+    for name, numbers in parse_numbers(raw, dict.fromkeys(spelled, pl.Float64), is_data, marks).items():
         text = columns[name]
-        if doubtful and not _marks_in_table(raw.frame):
+        if doubtful and raw.separator == ";":
             complaint = "has either a decimal or a thousands point. Save it without one."
-            raw.refuse(text, text.str.contains(r"\.\d+$"), complaint)
+            raw.refuse(text, text.str.contains(".", literal=True), complaint)
         columns[name] = (numbers / 100).zip_with(text.str.ends_with("%").fill_null(False), numbers)
     return columns
 
@@ -118,7 +121,7 @@ def _undecorated(text: pl.Series) -> pl.Series:
     return text.str.replace(r"^−(.+)|^\((.+)\)$|^(.*[0-9])-$", "-$1$2$3")
 
 
-def _parse_spelled(raw: Raw, texts: dict[str, pl.Series]) -> dict[str, pl.Series]:
+def _parse_spelled(raw: Raw, texts: dict[str, pl.Series], elsewhere: set[str]) -> dict[str, pl.Series]:
     """Each distinct spelling is parsed once."""
     spellings = {name: text.drop_nulls().unique() for name, text in texts.items()}
     undecorated = {name: _undecorated(spelled) for name, spelled in spellings.items()}
@@ -130,7 +133,7 @@ def _parse_spelled(raw: Raw, texts: dict[str, pl.Series]) -> dict[str, pl.Series
 
     # 1,234 can be read two ways. Other cells of the column settle it, or else those of other columns.
     marks = {name: _decimal_marks(text) for name, text in digits.items()}
-    in_table = set().union(*marks.values()) or _marks_in_table(raw.frame)
+    in_table = set().union(*marks.values()) or elsewhere
     in_table = in_table or _mark_by_habit(raw.separator, pl.concat(digits.values()))
     numbers = {}
     for name, text in digits.items():
@@ -161,11 +164,11 @@ def _mark_by_habit(separator: str | None, cells: pl.Series) -> set[str]:
     return {"."} if separator == "," else set()
 
 
-def _marks_in_table(frame: pl.DataFrame) -> set[str]:
-    """A column that is not read, such as the day's change, may show the decimal mark too."""
+def _marks_in(frame: pl.DataFrame, pattern: str) -> set[str]:
+    """The decimal marks of the first cells that match, in any column."""
     texts = frame.head(_SAMPLE_ROWS).select(pl.col(pl.String))
     cells = pl.concat([pl.Series(dtype=pl.String), *texts.get_columns()]).drop_nulls()
-    return _decimal_marks(cells.filter(cells.str.contains(",|%$")).str.strip_suffix("%"))
+    return _decimal_marks(cells.filter(cells.str.contains(pattern)).str.strip_suffix("%"))
 
 
 def _decimal_marks(text: pl.Series) -> set[str]:

@@ -120,16 +120,13 @@ def _header_by_shape(head: list[str], options: ReadOptions) -> tuple[str, list[s
         if not places or len(row) <= places[-1] or row[:3] == ["0", "1", "2"]:
             return False
         alike = [_shape(row[place]) == _shape(model[place]) for place in places]
-        return alike[0] and 2 * (
-            sum(alike) + sum(bool(NO_NUMBER.match(row[place])) for place in places)
-        ) > len(places)
+        empty = [place for place in places if NO_NUMBER.match(row[place])]
+        return alike[0] and 2 * (sum(alike) + len(empty)) > len(places)
 
     first = next((line for line, row in enumerate(rows) if is_data(row)), len(rows))
     above = [line for line in range(first) if any(rows[line][max(places, default=0) :])]
     named = [line for line in above if any(map(is_known, rows[line]))]
-    by_position = any(
-        theirs.isdigit() and int(theirs) <= len(model) for theirs in options.chosen_columns.values()
-    )
+    by_position = any(one.isdigit() and int(one) <= len(model) for one in options.chosen_columns.values())
     if by_position or not above or not (places or named or len(model) > 1):
         return separator, [str(place + 1) for place in range(len(model))], first if places else 0
     line = max(named or above, key=lambda line: (len(set(rows[line])), line if places else -line))
