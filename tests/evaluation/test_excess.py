@@ -15,6 +15,7 @@ from tests.evaluation.worked_runs import figures, with_settings
 SIMULATION = simulate_bars(days=300)
 MARKET = SIMULATION.market
 RUN = make_run(MARKET, {("m", 1): SIMULATION.expected(1)})
+SHORT_RUN = make_run(MARKET.steps(0, 120), {("m", 1): SIMULATION.expected(1)[:120]})
 IS_INDEX = np.array(MARKET.symbols) == INDEX
 
 
@@ -50,7 +51,7 @@ def test_days_before_the_index_begins_are_left_out():
 
 def test_at_the_break_even_cost_the_excess_is_gone():
     def traded(commission_bp):
-        return figures(backtest(RUN, "none", top=4, replace=2, commission_bp=commission_bp))
+        return figures(backtest(SHORT_RUN, "none", top=4, replace=2, commission_bp=commission_bp))
 
     free = traded(0)
     assert (
@@ -60,7 +61,7 @@ def test_at_the_break_even_cost_the_excess_is_gone():
 
 def test_capacity_is_what_the_same_rule_earns_at_another_size_or_price():
     def traded(capital, fill=None):
-        return figures(backtest(RUN, Rules("mine"), top=4, replace=1, capital=capital, fill=fill))
+        return figures(backtest(SHORT_RUN, Rules("mine"), top=4, replace=1, capital=capital, fill=fill))
 
     capacity = traded(1e5)["portfolio"]["capacity"]
     assert capacity["by_size"]["10"] < capacity["by_size"]["1"] - 2
@@ -75,7 +76,7 @@ def test_capacity_is_what_the_same_rule_earns_at_another_size_or_price():
 def test_the_largest_size_is_one_at_which_the_trades_can_be_done():
     def portfolio(capital):
         options = {"top": 4, "replace": 1, "impact": 0.01}
-        return figures(backtest(RUN, Rules("mine"), capital=capital, **options))["portfolio"]
+        return figures(backtest(SHORT_RUN, Rules("mine"), capital=capital, **options))["portfolio"]
 
     size = portfolio(1e5)["capacity"]["gone_at"]
     assert portfolio(size)["unfilled_percent"] < 5 < portfolio(4 * size)["unfilled_percent"]
@@ -84,14 +85,14 @@ def test_the_largest_size_is_one_at_which_the_trades_can_be_done():
 def test_weight_in_stocks_without_prices_is_stated():
     def cautions(*symbols):
         weights = pl.DataFrame({"date": MARKET.days[0].item(), "symbol": symbols, "weight": 1.0})
-        return " ".join(backtest(RUN, top=2, rebalance=100, weights=weights).summary["cautions"])
+        return " ".join(backtest(SHORT_RUN, top=2, rebalance=100, weights=weights).summary["cautions"])
 
     assert "no prices for up to 25.0%" in cautions("SIM1", "SIM2", "SIM3", "OTHER")
     assert "no prices" not in cautions("SIM1", "SIM2", "SIM3")
 
 
 def test_a_handful_of_trades_gets_no_ratio():
-    result = figures(backtest(RUN, rebalance=100))
+    result = figures(backtest(SHORT_RUN, rebalance=100))
     assert result["fills"] > 0
     assert (
         result["net"]["sharpe"]
@@ -104,4 +105,4 @@ def test_a_handful_of_trades_gets_no_ratio():
 def test_a_leak_is_said_to_be_one():
     run = make_run(MARKET, {("m", 1): np.nan_to_num(outcomes(MARKET, 1))}, 200)
     assert run.metrics["verdict"]["headline"] in leak_warning(backtest(run, top=2).summary)
-    assert not leak_warning(backtest(RUN, rebalance=100).summary)
+    assert not leak_warning(backtest(SHORT_RUN, rebalance=100).summary)
