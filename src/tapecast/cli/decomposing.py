@@ -46,14 +46,17 @@ def decompose(
     from tapecast.features.mode_table import mode_table, price_table, rebased
     from tapecast.features.modes import Decomposition, Method
     from tapecast.io.writing import write_table
-    from tapecast.market import Market
+    from tapecast.market.market import Market, places_of
 
     suffix, methods = out.suffix.lower(), [name for name in get_args(Method) if name != "none"]
     if method not in methods:
         raise InputError(f"There is no --method {method!r}. Choose from {', '.join(methods)}.")
     check_file(out, *TABLES, *PICTURES, overwrite=output.overwrite)
     source = _read(data, reading)
-    prices = _only(price_table(source) if isinstance(source, Market) else source, name_list(target))
+    prices = price_table(source) if isinstance(source, Market) else source
+    if targets := name_list(target):
+        places_of(targets, prices["symbol"].unique().sort().to_list())  # refuses one that the data lacks
+        prices = prices.filter(prices["symbol"].is_in(targets))
     remark = f"Each value is from the {window:,} prices up to it, and no later one." if window else WHOLE
     if window and isinstance(source, Market) and _may_be_adjusted(source):
         prices, remark = rebased(prices), f"{remark} The first close is 100."
@@ -107,10 +110,3 @@ def _read(data: list[str], reading: ReadOptions) -> "Market | pl.DataFrame":
 def _may_be_adjusted(market: "Market") -> bool:
     adjusting = market.notes["columns"].keys() & {"high", "adj_close", "adj_factor", "prev_close"}
     return market.kind == "bars" and bool(adjusting)
-
-
-def _only(prices: "pl.DataFrame", targets: list[str]) -> "pl.DataFrame":
-    from tapecast.market.market import places_of
-
-    places_of(targets, prices["symbol"].unique().sort().to_list())
-    return prices.filter(prices["symbol"].is_in(targets)) if targets else prices

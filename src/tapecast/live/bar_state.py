@@ -119,8 +119,9 @@ class BarState(MarketState):
         fields["volume"] = (fields["volume"] * verdicts["volume_scale"]).astype(np.float32)
         self.day = max(self.day, step // DAY_MS)
         moment = np.array([step], "datetime64[ms]"), np.array([self.day], "datetime64[D]"), np.array([starts])
-        cells, scale = (~np.isnan(fields["close"]), verdicts["masked"][None], fields), verdicts["price_scale"]
-        return Step("bars", self.clock, tuple(self.columns), *moment, *cells, price_scale=scale)
+        present, masked = ~np.isnan(fields["close"]), verdicts["masked"][None]
+        symbols, scale = tuple(self.columns), verdicts["price_scale"]
+        return Step("bars", self.clock, symbols, *moment, present, masked, fields, price_scale=scale)
 
     def _note(self, verdicts: Array, moment: datetime) -> None:
         is_split = verdicts["evidence"] == Evidence.GAP

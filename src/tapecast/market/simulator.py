@@ -137,14 +137,14 @@ def simulate_bars(
 def _simulation(
     kind: Kind, stocks: int, days: int, time_of_day: Array, fields: dict[str, Array], dynamics: Dynamics
 ) -> Simulation:
-    symbols = (*sorted(f"SIM{number}" for number in range(stocks)), *[INDEX] * (kind == "bars"))
+    symbols = sorted(f"SIM{number}" for number in range(stocks)) + ([INDEX] if kind == "bars" else [])
     clock = clock_of(kind, DAY_MS if kind == "bars" else STEP_MS)
     dates = np.busday_offset(FIRST_DAY, np.arange(days))
     times = (dates[:, None] + time_of_day.astype("timedelta64[ms]")).ravel()
     market = Market(
         kind=kind,
         clock=clock,
-        symbols=symbols,
+        symbols=tuple(symbols),
         times=times,
         days=dates.repeat(len(time_of_day)),
         starts=stretch_starts(times.astype(np.int64), clock),

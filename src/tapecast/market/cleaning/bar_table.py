@@ -48,24 +48,24 @@ def clean_bars(
     values, states = _values(bars), np.zeros(len(symbols), BAR_STATE)
     times, symbol_ids = bars["timestamp"].dt.epoch("ms").to_numpy(), bars["symbol"].to_numpy()
     verdicts = judge_bars(states, symbol_ids, times, values, daily=clock.daily, unadjusted=unadjusted)
+    judged = Bar(*values)
     if "suspect" in bars:  # a converted table states the verdicts on its rows
-        stated, ratios = Bar(*values).confirmed > 0, bars["doubtful_split"].to_numpy()
+        stated, ratios = judged.confirmed > 0, bars["doubtful_split"].to_numpy()
         verdicts["masked"][stated] = bars["suspect"].fill_null(False).to_numpy()[stated]
         verdicts["doubtful"][stated], verdicts["split"][stated] = ratios[stated] > 0, ratios[stated]
     _record(bars, verdicts, symbols, clock, notes)
     kept = verdicts["fault"] == Fault.NONE
-    if not (Bar(*values).high > Bar(*values).low)[kept].any():
+    if not (judged.high > judged.low)[kept].any():
         notes.tell("The data has closes alone, so each bar's open, high and low are its close.")
 
     # The latest bar stays as quoted.
     turnover = zip(symbols, (states["price_scale"] * states["volume_scale"]).tolist(), strict=True)
     notes.dividend_factors = {symbol: factor for symbol, factor in turnover if factor not in (0, 1)}
     with np.errstate(invalid="ignore"):
-        price, volume = (
-            verdicts[name] / states[name][symbol_ids] for name in ("price_scale", "volume_scale")
-        )
+        price = verdicts["price_scale"] / states["price_scale"][symbol_ids]
+        volume = verdicts["volume_scale"] / states["volume_scale"][symbol_ids]
     bars = bars.with_columns(
-        *(pl.Series(name, values[place] * price) for place, name in enumerate(PRICES)),
+        *(pl.Series(name, getattr(judged, name) * price) for name in PRICES),
         pl.col("^volume$") * pl.Series(volume),
         suspect=pl.Series(verdicts["masked"]),
         doubtful_split=pl.Series(np.where(verdicts["doubtful"], verdicts["split"], np.nan), nan_to_null=True),
