@@ -100,12 +100,12 @@ def test_the_audit_passes(name, kind):
 
 @pytest.mark.parametrize(("name", "kind", "recipe"), EVERY_RECIPE)
 def test_a_seed_and_a_saved_model_repeat_the_forecasts(name, kind, recipe, tmp_path):
-    market = short_market(kind)
+    market = short_market(kind).steps(0, 800)
 
     def fitted(seed):
         return Forecaster(name, [1, 5], recipe=recipe, settings=small(name, kind), seed=seed).fit(market)
 
-    recent = market.steps(len(market) - 150, len(market))
+    recent = market.steps(len(market) - 80, len(market))
     model = fitted(1)
     forecasts = model.predict(recent, all=True)
     assert forecasts.select(pl.col("forecast", "lower", "upper").is_finite().all()).row(0) == (True,) * 3

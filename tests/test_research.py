@@ -55,42 +55,49 @@ def research(kind):
     )
 
 
-@pytest.mark.parametrize(("name", "kind", "entry"), CASES)
-def test_forecasts_see_no_future_and_no_outsider_and_are_saved_and_streamed(name, kind, entry, tmp_path):
+@cache
+def markets(kind):
+    """As it is, and with all changed that comes after the cut or lies outside the universe."""
     rows, factors, universe, split, cut = research(kind)
     outsider, leaver = rows["symbol"].unique().sort()[:2]
-    reads = MODELS[name].reads_features
+    foreign = (time > cut) | (symbol == outsider) | ((symbol == leaver) & (time >= split))
+    wobble = 1 + pl.Series(np.random.default_rng(1).normal(0, 0.002, len(rows))) * foreign
+    other_factors = factors.with_columns(
+        pl.col("value") * (1 + 9 * foreign), sector=pl.when(foreign).then(pl.lit("art")).otherwise("sector")
+    )
+    changed = read(rows.with_columns(PRICES * wobble), join=other_factors, universe=universe)
+    return read(rows, join=factors, universe=universe), changed
+
+
+@pytest.mark.parametrize(("name", "kind", "entry"), CASES)
+def test_forecasts_see_no_future_and_no_outsider_and_are_saved_and_streamed(name, kind, entry, tmp_path):
+    (rows, factors, universe, split, cut), (market, changed) = research(kind), markets(kind)
+    reads, first = MODELS[name].reads_features, int(np.searchsorted(market.times, np.datetime64(split)))
     settings = small(name, "book" if kind == "book" else "bars", calibrate=False, features=reads)
+    needed = first if kind == "book" else 0  # a book's forecasts read no earlier day
 
-    def fitted(rows, factors):
-        market = read(rows, join=factors, universe=universe)
-        training = market.steps(0, int(np.searchsorted(market.times, np.datetime64(split))))
-        return Forecaster(name, [1, 3], entry=entry, settings=settings).fit(training)
+    def fitted(market):
+        return Forecaster(name, [1, 3], entry=entry, settings=settings).fit(market.steps(0, first))
 
-    def forecasts(model, rows, factors):
-        table = model.predict(rows, all=True, join=factors, universe=universe)
+    def forecasts(model, data, **reading):
+        table = model.predict(data, all=True, **reading)
         return table.filter(time.is_between(split, cut)).drop("actual", "in_sample")
 
-    model = fitted(rows, factors)
-    whole = forecasts(model, rows, factors)
+    model = fitted(market)
+    whole = forecasts(model, market.steps(needed, len(market)))
     assert model.fitted.spec.features == ("value", "sector") * reads
     assert (model.fitted.spec.settings.shared.inputs == "wide") == (kind == "wide")
     assert whole["forecast"].std() > 0
-    assert not {outsider, leaver} & set(whole["symbol"])
+    assert not set(market.symbols[:2]) & set(whole["symbol"])
 
-    foreign = (time > cut) | (symbol == outsider) | ((symbol == leaver) & (time >= split))
-    wobble = 1 + pl.Series(np.random.default_rng(1).normal(0, 0.002, len(rows))) * foreign
-    changed = (
-        rows.with_columns(PRICES * wobble),
-        factors.with_columns(
-            pl.col("value") * (1 + 9 * foreign),
-            sector=pl.when(foreign).then(pl.lit("art")).otherwise("sector"),
-        ),
-    )
-    assert_frame_equal(forecasts(fitted(*changed), *changed), whole, abs_tol=1e-4 * whole["forecast"].std())
+    found = forecasts(fitted(changed), changed.steps(needed, len(changed)))
+    assert_frame_equal(found, whole, abs_tol=1e-4 * whole["forecast"].std())
 
     model.save(tmp_path / "model")
     loaded = Forecaster.load(tmp_path / "model")
-    assert_frame_equal(forecasts(loaded, rows, factors), whole, check_exact=True)
+    found = forecasts(
+        loaded, rows.filter(time >= market.times[needed].item()), join=factors, universe=universe
+    )
+    assert_frame_equal(found, whole, check_exact=True)
     stream = loaded.stream(rows.filter(time < split), join=factors, universe=universe, engine="torch")
     assert_same_forecasts(replay(stream, rows.filter(time.is_between(split, cut))), whole)

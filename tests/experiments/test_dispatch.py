@@ -144,7 +144,7 @@ def test_a_regressor_resumes_until_its_parameters_change(monkeypatch, tmp_path):
 
 def test_a_cluster_gets_the_device_as_it_was_named(monkeypatch):
     def sent(address, function, market, todo, scratch):
-        raise OSError({job.options["device"] for _, job in todo})
+        raise OSError({job.options.device for _, job in todo})
 
     monkeypatch.setattr("tapecast.experiments.dispatch.completed_on", sent)
     with pytest.raises(OSError, match=r"^\{'cuda'\}$"):

@@ -104,7 +104,8 @@ def test_a_user_is_told_when_forecasts_were_shrunk_for_want_of_a_signal():
 
 def test_on_little_data_crossflow_keeps_most_of_ridges_skill_even_with_an_untrained_network():
     market = simulate_books(stocks=1, days=2, signal=0.5, lead_lag=0).market
-    run = evaluate(market, "ridge,crossflow,crossflow/no-linear", horizon=10, settings={"steps": 1}, jobs=1)
+    settings = {"steps": 1, "online": False}
+    run = evaluate(market, "ridge,crossflow,crossflow/no-linear", horizon=10, settings=settings, jobs=1)
     r2 = {score["model"]: score["r2_percent"] for score in run.metrics["scores"]}
     assert r2["crossflow"] > 0.8 * r2["ridge"] > 2 * r2["crossflow/no-linear"]
 

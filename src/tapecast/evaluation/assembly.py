@@ -140,7 +140,7 @@ def _cautions(
     if settings["simulated"]:
         yield "The data is simulated."
     if shrunk := listed(list(dict.fromkeys(fit["model"] for fit in fits if fit.get("shrunk")))):
-        yield f"Held-out data showed little signal, so forecasts of {shrunk} were shrunk to under half."
+        yield f"Forecasts of {shrunk} overstated held-out moves, so they were shrunk to under half."
 
 
 def _stored_beside(market: StoredMarket, parts: Iterable[AnyFrame]) -> AnyFrame:

@@ -68,11 +68,9 @@ def evaluate(
     fitting, reading = FitOptions.of(**FitOptions.take(options)), options | {"other_tables": forecasts}
     market = as_source(data, **({} if isinstance(data, StoredMarket) else {"carry": groups}) | reading)
     splits = folds(market, tests.test_from, tests.test_to, tests.train_days, tests.refit_every)
-    asked = name_list(model) + name_list(models)
-    by_default = model is None and models is None
-    names = model_names(
-        default_models(market.steps(splits[0].train, splits[0].test)) if by_default else asked
-    )
+    if model is None and models is None:
+        model = default_models(market.steps(splits[0].train, splits[0].test))
+    names = model_names(name_list(model) + name_list(models))
     changes = share_out(names, market.kind, fitting.settings or {})
     offered = [name for name in names if "features" in settings_class(name, market.kind).model_fields]
     unable = [name for name in offered if market.features and not find(name)[0].reads_features]
@@ -134,9 +132,9 @@ EvaluationOptions.document(evaluate)
 FitOptions.document(evaluate)
 
 
-def model_names(models: str | Sequence[str]) -> list[str]:
+def model_names(models: Sequence[str]) -> list[str]:
     """No-change, then the models asked for, each once."""
-    return list(dict.fromkeys([NO_CHANGE, *(name.lower() for name in name_list(models))]))
+    return list(dict.fromkeys([NO_CHANGE, *(name.lower() for name in models)]))
 
 
 def _as_given(length: Length) -> Length:
@@ -163,9 +161,7 @@ class Plan:
             label = f"{spec.name}#{repeat + 1}" if repeat else spec.name
             for number, fold in enumerate(splits):
                 explains = explain and not repeat and fold == splits[-1]
-                chosen = replace(
-                    self.options, seed=seed, first_test_day=str(market.days[fold.test])
-                ).keywords()
+                chosen = replace(self.options, seed=seed, first_test_day=str(market.days[fold.test]))
                 for stock in stocks[number]:
                     own = alone and bool(stock)
                     yield Job(label, spec.name, chosen, number, fold, self.history, stock, own, explains)
@@ -208,9 +204,8 @@ def plan_models(
     }
     # What the user's own inputs add shows only beside the same model without them.
     twins = {name: f"{name}/{NO_FEATURES}" for name, plan in plans.items() if explain and plan.spec.features}
-    return plans | {
-        twin: replace(plans[name], spec=checked(name, twin)) for name, twin in twins.items()
-    }, twins
+    plans |= {twin: replace(plans[name], spec=checked(name, twin)) for name, twin in twins.items()}
+    return plans, twins
 
 
 def seeds_of(names: list[str], seed: int, seeds: int, fewest: Mapping[str, int]) -> dict[str, range]:

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from tapecast import progress
 from tapecast.digests import file_checksum
 from tapecast.evaluation.records import Attention, Graph
 from tapecast.experiments.folds import Fold
+from tapecast.fit_options import FitOptions
 from tapecast.forecaster.forecaster import Forecaster
 from tapecast.forecaster.model import POOLED, FittedModel
 from tapecast.forecaster.predictor import first_step_needed
@@ -36,7 +37,7 @@ _RECORD = "job.json"
 class Job:
     label: str  # the forecasts' `model`: unique per variant and seed
     model: str
-    options: dict[str, Any]  # the Forecaster's
+    options: FitOptions
     number: int  # of the fold
     fold: Fold
     history: int  # the longest that any model of the run needs, so that all forecast the same rows
@@ -50,11 +51,10 @@ class Job:
 
 def run_job(job: Job, market: Source, place: Path) -> None:
     """Save the forecasts and a record of the fit. The fit is handed nothing from the test steps on."""
-    fold = job.fold
-    options = dict(job.options)
+    fold, options = job.fold, job.options
     if job.symbol:
-        options.update(target=[job.symbol], market=None if job.alone else options.get("market"))
-    forecaster = Forecaster(job.model, **options)
+        options = replace(options, target=(job.symbol,), market=None if job.alone else options.market)
+    forecaster = Forecaster(job.model, **options.keywords())
     fitted = forecaster.fit(_steps(job, market, fold.train, fold.test), explain=job.explain).fitted
     ends = *ends_of(market, fold.train, fold.test), *ends_of(market, fold.test, fold.stop)
     calibrations = next(iter(fitted.state.calibrations.values()))

@@ -63,11 +63,7 @@ def study(
         )
     if horizon is not None and len(horizon_steps(horizon, market.steps(0, len(market)))) > 1:
         raise InputError(f"A study takes one {option('--horizon')}. Run it once for each.")
-    names = list(
-        dict.fromkeys(
-            [*model_names(REFERENCES), *declared.networks, *model_names(name_list(model) + name_list(models))]
-        )
-    )
+    names = model_names([*REFERENCES, *declared.networks, *name_list(model), *name_list(models)])
     rows = _row_settings(declared, names, recipe, settings)
     leader = resolve(declared.model, market.kind, recipe, rows[declared.model])
     _check_claims_stand(declared, rows, recipe)

@@ -31,8 +31,8 @@ from tapecast.models.registry import KIND_NAMES
 from tapecast.models.settings import Settings
 
 POOLED = ""  # in place of a symbol, the key of an estimator that serves all stocks
-# A model that learns nothing needs only the volatility. These inputs cost least, or are made anyway.
-_FOR_VOLATILITY: dict[Kind, InputSet] = {"bars": "fields", "book": "market"}
+# A model that learns nothing needs only the volatility. These inputs cost least.
+_FOR_VOLATILITY: dict[Kind, InputSet] = {"bars": "fields", "book": "own"}
 
 
 class ModelSpec(BaseModel):

@@ -17,7 +17,7 @@ from tapecast.forecaster.intervals import Intervals
 from tapecast.forecaster.model import POOLED, FittedModel, ModelSpec
 from tapecast.forecaster.online import OnlineCorrection
 from tapecast.forecaster.probabilities import probabilities
-from tapecast.jit import plain
+from tapecast.jit import kernel, plain
 from tapecast.labels import ReturnLabel
 from tapecast.labels.direction import ACTUAL_CLASS, PROBABILITIES
 from tapecast.market.formulas.compute import Formulas
@@ -76,7 +76,8 @@ class Predictor:
         inputs = self.featurizer.advance(piece)
         if piece.symbols != self.symbols:
             self._lay_out(piece.symbols)
-        ready = (inputs.age >= self.history) & piece.two_sided & piece.eligible & self.targets
+        ready = np.empty(inputs.age.shape, bool)
+        _ready(*plain(inputs.age, piece.two_sided, piece.eligible), self.targets, self.history, ready)
         if wanted is not True:
             learned_from = self.correction.checked(inputs.age) if self.correction else False
             ready &= wanted | learned_from | self.intervals.checked(piece, inputs.age)
@@ -84,7 +85,7 @@ class Predictor:
         if self.correction:
             outputs = self.correction.advance(outputs, inputs, piece.days, ready)
         returns = self._returns(outputs, inputs, ready)
-        forecast = returns[..., :count].copy()
+        forecast = plain(returns[..., :count])[0]
         activity = self.meter.advance(piece, inputs) if self.meter else None
         columns = {"forecast": forecast} | self.intervals.advance(piece, inputs, activity, forecast)
         if wanted is not True:
@@ -105,18 +106,19 @@ class Predictor:
         return columns
 
     def _returns(self, outputs: Array, inputs: Inputs, ready: Array) -> Array:
-        """The calibrated forecast of each label that is a return. No price falls below zero."""
+        """The calibrated forecast of each label that is a return."""
         fitted = self.fitted
-        returns = fitted.transform.decode(outputs, inputs, self.horizons) * self.slopes
+        returns = fitted.transform.decode(outputs, inputs, self.horizons)
+        added = np.zeros(returns.shape)
         if fitted.starting_weights:
             schema, labels = fitted.state.schema, fitted.spec.labels
             starts = [outputs_for(label.entry, label.horizon, inputs.values, schema) for label in labels]
-            returns += np.stack(starts, axis=-1) * self.trusts * fitted.units(inputs, self.horizons)
+            added += np.stack(starts, axis=-1) * self.trusts * fitted.units(inputs, self.horizons)
         for column, coefficients in self.market:
-            returns[..., column] += market_return.forecast(inputs, coefficients, self.horizons[column])
-        if not np.isfinite(returns).all(where=ready[..., None]):
+            added[..., column] += market_return.forecast(inputs, coefficients, self.horizons[column])
+        if not _calibrate(returns, ready, self.slopes, added):
             raise InputError(f"{fitted.spec.name} overflowed: this data lies far outside its training data.")
-        return np.where(ready[..., None], np.maximum(returns, -1), np.nan)
+        return returns
 
     def _outputs(self, inputs: Inputs, wanted: Array) -> Array:
         if POOLED in self.sessions:
@@ -139,6 +141,24 @@ class Predictor:
         if directions := self.fitted.spec.directions:
             self.classes = np.array([[one.classes.flat for one in own if one.classes] for own in by_symbol])
             self.amounts, self.shares = np.stack([label.least_changes(symbols) for label in directions], -1)
+
+
+# The same in NumPy would add a seventh to a live tick.
+@kernel
+def _ready(age: Array, two_sided: Array, eligible: Array, targets: Array, history: int, ready: Array) -> None:
+    for t, n in np.ndindex(age.shape):
+        ready[t, n] = age[t, n] >= history and two_sided[t, n] and eligible[t, n] and targets[n]
+
+
+@kernel
+def _calibrate(returns: Array, wanted: Array, slopes: Array, added: Array) -> bool:
+    """In place, if all the wanted returns are finite. No price falls below zero."""
+    for t, n, h in np.ndindex(returns.shape):
+        calibrated = returns[t, n, h] * slopes[n, h] + added[t, n, h]
+        if wanted[t, n] and not np.isfinite(calibrated):
+            return False
+        returns[t, n, h] = max(calibrated, -1) if wanted[t, n] else np.nan
+    return True
 
 
 def forecast_table(fitted: FittedModel, market: Market, wanted: Array) -> pl.DataFrame:

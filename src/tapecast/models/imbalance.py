@@ -23,7 +23,7 @@ class ImbalanceSettings(Settings):
 class Imbalance(Ridge):
     """One coefficient, of the best level's imbalance times the spread."""
 
-    best_quotes_only = True  # it takes the inputs of other models, so that a run computes them once
+    best_quotes_only = True
 
     def __init__(self, task: Task, settings: Settings, prototype: Any = None, device: str = "cpu") -> None:
         super().__init__(task, settings.shared, prototype, device)
