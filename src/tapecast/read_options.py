@@ -124,6 +124,9 @@ class ReadOptions(Options):
         "A stored model's lags and expiries, used where `lag` and `expire` say nothing.", marks=[LATE]
     )
 
+    def __post_init__(self) -> None:
+        _ = self.day  # a wrong date is refused before any file is opened
+
     @property
     def chosen_columns(self) -> Mapping[str, str]:
         return self.columns or {}
