@@ -40,7 +40,8 @@ def test_members_hold_out_whole_days_from_the_latest_back():
 
 def test_members_learn_from_histories_between_all_days_and_the_recent_ones(monkeypatch):
     def days_learned(**settings):
-        parts = member_parts(MARKET, MARKET.present, FitSettings(members=3, validation=0.1, **settings), 1)
+        settings = FitSettings(members=3, validation=0.1, calibrate=False, **settings)
+        parts = member_parts(MARKET, MARKET.present, settings, 1)
         return [len({*range(part.first, 8000)} - {*range(8000)[part.held_out]}) / 800 for part in parts]
 
     assert days_learned(recent_days=2) == days_learned() == [9, 9, 9]  # too few rows to spare any
@@ -52,6 +53,13 @@ def test_with_few_outcomes_every_step_is_held_out_once():
     day = MARKET.steps(0, 800)
     parts = member_parts(day, day.present, FitSettings(members=4, validation=0.1), 10)
     assert [part.held_out for part in parts] == [slice(first, first + 200) for first in (600, 400, 200, 0)]
+
+
+@pytest.mark.parametrize(("stocks", "days"), [(10, 8), (30, 4), (300, 4)])
+def test_a_books_calibration_takes_100_000_rows_or_its_usual_share(stocks, days):
+    labelled = np.ones((len(MARKET), stocks), bool)
+    parts = member_parts(MARKET, labelled, FitSettings(members=4, validation=0.1), 1)
+    assert sum(part.held_out.stop - part.held_out.start for part in parts) == 800 * days
 
 
 def test_one_day_is_held_out_by_time():

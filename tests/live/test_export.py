@@ -65,7 +65,7 @@ def test_each_stock_and_member_has_its_own_weights_and_unread_inputs_are_left_ou
 
 
 def test_the_manuals_recipe_turns_outputs_into_forecasts(tmp_path):
-    model, market = fitted_model("crossflow", "book"), read(tables("book")[1]).steps(20, 180)
+    model, market = fitted_model("crossflow/no-online", "book"), read(tables("book")[1]).steps(20, 180)
     session = onnxruntime.InferenceSession(export(model.fitted, tmp_path / "net.onnx")[0])
     about, inputs = description(session), model.fitted.input_maker().run(market)
     known = about["symbols"]

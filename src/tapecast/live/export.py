@@ -1,10 +1,12 @@
 """Write a model's networks as ONNX files that describe themselves."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from tapecast.errors import option
 from tapecast.forecaster.model import FittedModel
 from tapecast.outputs import check_file, new_file
 
@@ -23,6 +25,12 @@ def export(fitted: FittedModel, path: str | Path, *, overwrite: bool = False) ->
         graph.metadata_props.add(key="tapecast", value=json.dumps(about | _description(fitted, symbol)))
         with new_file(files[symbol], overwrite=overwrite) as draft:
             draft.write_bytes(graph.SerializeToString())
+    if fitted.spec.online_horizon:
+        warnings.warn(
+            "The file holds the network without its online correction. To score just what the file "
+            f"forecasts, fit with {option('--set', 'online=false')}.",
+            stacklevel=3,
+        )
     return list(files.values())
 
 

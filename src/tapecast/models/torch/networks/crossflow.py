@@ -228,7 +228,7 @@ MODEL = Model(
     crossflow,
     variants={
         "even-graph": {"graph": False},
-        "no-others": {"others": False, "inputs": "own"},
+        "no-others": {"others": False, "inputs": "own", "online": False},
         "no-identity": {"identity": False},
         "no-lstm": {"recurrent": False},
         "no-linear": {"linear": False},
