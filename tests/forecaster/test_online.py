@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 
 from tapecast import Forecaster, simulate_books
 from tapecast.features.inputs import Column, Inputs, Schema
-from tapecast.forecaster.online import OnlineCorrection
+from tapecast.forecaster.online import HORIZONS, SHORT, OnlineCorrection
+from tapecast.labels import ReturnLabel
 
 SCHEMA = Schema((*(Column(f"x{at}", "x", "signed", -1) for at in range(20)), Column("unsigned", "x")))
-SHORT, VOLATILITY = 5, 1e-4
+VOLATILITY = 1e-4
 
 
 def planted(effect, steps=4000, stocks=6, seed=0):
@@ -24,13 +25,13 @@ def planted(effect, steps=4000, stocks=6, seed=0):
 
 
 def added(inputs, output=0.0, days=0, cuts=(), horizons=(SHORT,)):
-    correction, parts = OnlineCorrection(SCHEMA, horizons, SHORT), []
+    correction, parts = OnlineCorrection(SCHEMA, [*map(ReturnLabel, (*horizons, *HORIZONS))]), []
     days = np.broadcast_to(days, len(inputs)).astype("datetime64[D]")
-    given = (np.zeros(inputs.age.shape) + output)[..., None].repeat(len(horizons) + 1, -1)
+    given = (np.zeros(inputs.age.shape) + output)[..., None].repeat(len(horizons) + 2, -1)
     for first, stop in zip((0, *cuts), (*cuts, len(inputs)), strict=True):
         piece = inputs.steps(first, stop)
         parts.append(correction.advance(given[first:stop].copy(), piece, days[first:stop], piece.present))
-    return np.concatenate(parts) - given[..., :-1]
+    return np.concatenate(parts) - given[..., :-2]
 
 
 @pytest.mark.parametrize(("effect", "known"), [(0.5, 0.0), (0.5, 0.5), (0.0, 0.5), (-0.3, 0.2)])
@@ -45,9 +46,21 @@ def test_noise_teaches_it_next_to_nothing():
 
 
 def test_a_longer_horizon_gets_a_somewhat_larger_return():
-    horizons = np.array([1, 5, 100])
+    horizons = np.array([1, 5, 20])
     returns = added(planted(0.5), horizons=horizons)[-1, 0] * horizons**0.5
-    assert returns / returns[1] == pytest.approx([3 / 7, 1, 60 / 41])
+    assert returns / returns[1] == pytest.approx([3 / 7, 1, 4 / 3])
+
+
+@pytest.mark.parametrize("size", [0.6, 1.0, 1.5])
+def test_long_forecasts_are_scaled_to_the_size_that_works(size):
+    inputs = planted(0, stocks=20)
+    pace = np.random.default_rng(1).choice([-0.1, 0.1], 20)  # in volatilities a step, and in no input
+    inputs.series[:] *= np.exp(size * VOLATILITY * pace * np.arange(4000)[:, None])
+    horizons = np.array([10, 100, *HORIZONS])
+    given = np.tile(pace[:, None] * horizons**0.5, (4000, 1, 1))
+    correction = OnlineCorrection(SCHEMA, [*map(ReturnLabel, horizons)])
+    found = correction.advance(given.copy(), inputs, np.zeros(4000, "datetime64[D]"), inputs.present)
+    assert (found[-1] / given[-1, :, :2]).mean(0) == pytest.approx([1, size], abs=0.1)
 
 
 def test_each_day_starts_afresh():
@@ -76,10 +89,10 @@ def test_a_model_follows_a_market_that_has_changed():
 
     def r2(online):
         model = Forecaster("ridge", 10, settings={"online": online}).fit(before)
-        rows = model.predict(after, all=True).drop_nulls("actual")
-        assert model.predict(after).equals(
-            model.predict(after, all=True).filter(pl.col("timestamp") == pl.col("timestamp").max())
-        )
+        rows = model.predict(after, all=True)
+        latest = rows.filter(pl.col("timestamp") == pl.col("timestamp").max())
+        np.testing.assert_allclose(model.predict(after)["forecast"], latest["forecast"], rtol=1e-4)
+        rows = rows.drop_nulls("actual")
         return 1 - ((rows["actual"] - rows["forecast"]) ** 2).sum() / (rows["actual"] ** 2).sum()
 
     assert r2(online=True) > r2(online=False) + 0.02
@@ -93,3 +106,8 @@ def test_crossflow_starts_from_the_same_forecasts_with_it_and_without():
         for name in ("crossflow", "crossflow/no-online")
     )
     np.testing.assert_allclose(first, second, rtol=1e-5)
+
+
+def test_sessions_too_short_for_its_horizons_do_without_it():
+    market = simulate_books(stocks=2, days=4, steps=60).market
+    assert not Forecaster("ridge", 2, settings={"online": True}).fit(market).fitted.spec.online

@@ -84,6 +84,11 @@ def test_the_manuals_recipe_turns_outputs_into_forecasts(tmp_path):
     np.testing.assert_allclose(forecasts, expected["forecast"], atol=1e-7)
 
 
+def test_an_export_says_that_it_lacks_the_online_correction(tmp_path):
+    with pytest.warns(UserWarning, match="without its online correction"):
+        export(fitted_model("crossflow", "book").fitted, tmp_path / "net.onnx")
+
+
 def test_refusals_write_nothing(tmp_path):
     with pytest.raises(InputError, match="ridge is not a network"):
         export(fitted_model("ridge", "bars").fitted, tmp_path / "net.onnx")

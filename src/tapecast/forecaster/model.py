@@ -16,6 +16,7 @@ from tapecast.features.levels import Scaler
 from tapecast.features.pretrained_network import Weights
 from tapecast.features.user_columns import Encoding
 from tapecast.fit_options import FitOptions, quantile_levels
+from tapecast.forecaster import online
 from tapecast.forecaster.calibration import Calibration
 from tapecast.labels import LABELS, Label, ReturnLabel
 from tapecast.labels.direction import DirectionLabel, Threshold, direction_labels
@@ -62,7 +63,7 @@ class ModelSpec(BaseModel):
     thresholds: tuple[Threshold, ...] = ()  # of that label, one per horizon
     blended_horizons: tuple[int, ...] = ()
     holding_horizons: tuple[int, ...] = ()  # longer ones, from the entry that can be traded
-    online_horizon: int | None = None  # books: the short one whose errors teach a correction during the day
+    online: bool = False  # books: it is corrected from each day's errors
     features: tuple[str, ...] = ()  # the user's own columns
     formulas: SavedFormulas | None = None  # that make some of them
     flows: tuple[str, ...] = ()  # those of them that are sums over a step
@@ -110,8 +111,7 @@ class ModelSpec(BaseModel):
     @property
     def asked_labels(self) -> tuple[Label, ...]:
         """An estimator's outputs."""
-        short = [ReturnLabel(self.online_horizon)] if self.online_horizon else []
-        return (*self.labels, *self.further_labels, *short)
+        return (*self.labels, *self.further_labels, *map(ReturnLabel, online.HORIZONS * self.online))
 
     @property
     def learned_labels(self) -> tuple[Label, ...]:
@@ -142,7 +142,8 @@ class ModelSpec(BaseModel):
 
     @property
     def reads_others(self) -> bool:
-        return self.settings.shared.inputs in ("market", "wide") or self.model.estimator.cross_sectional
+        inputs = self.settings.shared.inputs
+        return inputs in ("market", "wide") or self.model.estimator.cross_sectional or self.online
 
     def is_target(self, symbols: Sequence[str]) -> Array:
         if self.targets is None:

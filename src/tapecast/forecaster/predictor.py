@@ -53,8 +53,8 @@ class Predictor:
         self.symbols: tuple[str, ...] = ()
         self.holdings, self.further = fitted.spec.holdings, fitted.spec.further_labels
         self.intervals = Intervals(fitted)
-        short = fitted.spec.online_horizon
-        self.correction = OnlineCorrection(fitted.state.schema, self.horizons, short) if short else None
+        schema, asked = fitted.state.schema, fitted.spec.asked_labels
+        self.correction = OnlineCorrection(schema, asked) if fitted.spec.online else None
         # For a stream's steps. A market that was read has their values already.
         self.formulas = Formulas(fitted.spec.formulas) if fitted.spec.formulas else None
         self.meter = ActivityMeter() if self.intervals.reads_activity or fitted.spec.thresholds else None

@@ -7,6 +7,7 @@ import numpy as np
 from tapecast import pretrained
 from tapecast.errors import InputError, option
 from tapecast.fit_options import FitOptions
+from tapecast.forecaster import online
 from tapecast.forecaster.cautions import known_fields
 from tapecast.forecaster.model import ModelSpec
 from tapecast.forecaster.splits import with_shorter_horizons
@@ -56,7 +57,6 @@ def specify(name: str, market: Market, options: FitOptions) -> ModelSpec:
     first_test_day = np.datetime64(options.first_test_day or next_trading_day(market.days))
     suits_weights = shared.pretrained and pretrained.suits(market.clock)
     needs_start = shared.inputs in ("market", "wide") and market.eligible.sum() < _AMPLE_ROWS
-    learns_online = shared.online and market.kind == "book" and shared.inputs != "levels"
     formulas = SavedFormulas.of(market, features, seen)
     columns = (*features, *(formulas.columns if formulas else ()))
     settled = dict(
@@ -69,10 +69,7 @@ def specify(name: str, market: Market, options: FitOptions) -> ModelSpec:
         sized=market.sized,
         horizons=horizons,
         warm_up=warm_up,
-        learned_horizons=with_shorter_horizons(
-            horizons, shared.extra_horizons if market.kind == "book" else ()
-        ),
-        online_horizon=min(shared.extra_horizons or horizons) if learns_online else None,
+        **_learned_horizons(market, history, horizons, shared),
         symbols=np.array(market.symbols)[seen].tolist(),
         targets=options.target,
         indices=indices,
@@ -104,6 +101,18 @@ def _check_symbols(market: Market, targets: list[str], indices: list[str]) -> No
         )
     if not market.eligible[:, ~np.isin(market.symbols, indices)].any():
         raise InputError(f"No stock is in the {option('--universe')} from {_span(market)}.")
+
+
+def _learned_horizons(
+    market: Market, history: int, horizons: tuple[int, ...], settings: FitSettings
+) -> dict[str, Any]:
+    """The spec's fields on a book's further horizons. Learning online needs sessions that hold its own."""
+    if market.kind != "book":
+        return {"learned_horizons": horizons}
+    with_outcome = (market.age >= history + online.MEDIUM).any(1).sum()
+    is_online = settings.online and settings.inputs != "levels" and with_outcome >= 10 * online.MEDIUM
+    extra = (*settings.extra_horizons, *(online.HORIZONS if is_online else ()))
+    return {"learned_horizons": with_shorter_horizons(horizons, extra), "online": bool(is_online)}
 
 
 def _traded_labels(

@@ -25,7 +25,7 @@ def export(fitted: FittedModel, path: str | Path, *, overwrite: bool = False) ->
         graph.metadata_props.add(key="tapecast", value=json.dumps(about | _description(fitted, symbol)))
         with new_file(files[symbol], overwrite=overwrite) as draft:
             draft.write_bytes(graph.SerializeToString())
-    if fitted.spec.online_horizon:
+    if fitted.spec.online:
         warnings.warn(
             "The file holds the network without its online correction. To score just what the file "
             f"forecasts, fit with {option('--set', 'online=false')}.",

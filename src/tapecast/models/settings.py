@@ -66,7 +66,7 @@ class FitSettings(Settings):
     smooth_labels: bool = True
     """Books: average a long label with its first fifth plus a linear forecast of the rest."""
     online: bool = False
-    """Books: add a linear correction that learns during each day from the errors of its shortest horizon."""
+    """Books: correct the forecasts during each day, from that day's errors at 5 and 40 steps."""
     rank: bool = True
     """Bars: with 20 stocks or more, learn each step's ranks rather than its returns."""
     blend: Horizons = ()

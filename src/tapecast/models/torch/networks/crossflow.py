@@ -234,7 +234,7 @@ MODEL = Model(
         "no-linear": {"linear": False},
         "no-online": {"online": False},
         "no-mirror": {"mirror": False},
-        "one-horizon": {"extra_horizons": ()},
+        "one-horizon": {"extra_horizons": (), "online": False},
         "raw-labels": {"smooth_labels": False},
         "all-history": {"recent_days": None},
         "one-member": {"members": 1},
