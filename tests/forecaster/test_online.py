@@ -91,7 +91,9 @@ def test_a_model_follows_a_market_that_has_changed():
         model = Forecaster("ridge", 10, settings={"online": online}).fit(before)
         rows = model.predict(after, all=True)
         latest = rows.filter(pl.col("timestamp") == pl.col("timestamp").max())
-        np.testing.assert_allclose(model.predict(after)["forecast"], latest["forecast"], rtol=1e-4)
+        np.testing.assert_allclose(
+            model.predict(after).sort("symbol")["forecast"], latest["forecast"], rtol=1e-4
+        )
         rows = rows.drop_nulls("actual")
         return 1 - ((rows["actual"] - rows["forecast"]) ** 2).sum() / (rows["actual"] ** 2).sum()
 
