@@ -110,3 +110,10 @@ def test_a_clear_signal_that_the_pretrained_network_shares_is_not_called_shrunk(
     assert own.slope > 0.7 > 0 > own.pretrained + 0.3  # the forecasts overstate only their pretrained part
     assert not own.is_shrunk
     assert model.cautions(market) == []
+
+
+@pytest.mark.parametrize(("weekmask", "used"), [("1111100", True), ("1111111", False)])
+def test_the_day_after_the_last_friday_of_2016_is_one_that_the_market_trades(weekmask, used):
+    days = np.busday_offset("2016-12-30", np.arange(1 - len(MARKET), 1), weekmask=weekmask)
+    market = replace(MARKET, days=days, times=days.astype("datetime64[ms]"))
+    assert Forecaster().check(market).pretrained == used
