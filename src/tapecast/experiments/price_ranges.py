@@ -12,7 +12,7 @@ import polars as pl
 from tapecast.io.writing import write_table
 from tapecast.market.market import Array, places_of
 from tapecast.outputs import write_text
-from tapecast.presentation import Chart, Row, Section, Table, filled
+from tapecast.presentation import MISSING, Chart, Row, Section, Table, filled
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -118,9 +118,8 @@ class PriceRanges:
         }
         if self.record:
             shown = _RECORD | ({"Rank IC": "{rank_ic:.3f}"} if "rank_ic" in self.record[0] else {})
-            found[f"How such forecasts did on this data since {self.record[0]['first_day']}"] = filled(
-                self.record, shown
-            )
+            title = f"How such forecasts did on this data since {self.record[0]['first_day']}"
+            found[title] = filled(self.record, shown)
         return found
 
     def figure(self, symbol: str | None = None) -> "Figure":
@@ -153,7 +152,7 @@ class PriceRanges:
         return {
             **({"Symbol": row["symbol"]} if len(self.fans) > 1 or not by_day else {}),
             **({"Days": str(row["horizon"]), "About": str(row["date"])} if by_day else {}),
-            **({"Rank": str(row["rank"] or "-")} if "rank" in row and not by_day else {}),
+            **({"Rank": str(row["rank"] or MISSING)} if "rank" in row and not by_day else {}),
             **({"As of": str(row["timestamp"].date())} if self._dates_differ and not by_day else {}),
             **({} if by_day else {"Close": price_text(row["close"])}),
             f"{100 * self.interval:g}% range": self._range(row),
