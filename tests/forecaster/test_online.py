@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tapecast import Forecaster, simulate_books
+from tapecast import Forecaster, evaluate, simulate_books
 from tapecast.features.inputs import Column, Inputs, Schema
 from tapecast.forecaster.online import HORIZONS, SHORT, OnlineCorrection
 from tapecast.labels import ReturnLabel
@@ -98,6 +98,23 @@ def test_a_model_follows_a_market_that_has_changed():
         return 1 - ((rows["actual"] - rows["forecast"]) ** 2).sum() / (rows["actual"] ** 2).sum()
 
     assert r2(online=True) > r2(online=False) + 0.02
+
+
+@pytest.mark.parametrize("pooling", ["all", "each"])
+def test_every_path_agrees_when_a_stock_comes_late(pooling):
+    table = simulate_books(stocks=3, days=2, steps=400, signal=0.6).market.to_polars()
+    times, time = table["timestamp"].unique().sort(), pl.col("timestamp")
+    table = table.filter((pl.col("symbol") != "SIM1") | ~time.is_between(times[800], times[811]))
+    options = {"horizon": 10, "settings": {"online": True, "pooling": pooling}}
+    model = Forecaster("ridge", **options).fit(table.filter(time < times[800]))
+    stream = model.stream(table.filter(time < times[-1]))
+    live = [one for row in table.filter(time == times[-1]).to_dicts() for one in stream.push(row)]
+    run = evaluate(table, "ridge", jobs=1, **options)
+
+    expected = model.predict(table, all=True).filter(time == times[-1])["forecast"]
+    for found in (model.predict(table), pl.DataFrame(live + stream.complete()), run.forecasts):
+        latest = found.filter(time == times[-1], model="ridge").sort("symbol")
+        np.testing.assert_allclose(latest["forecast"], expected, rtol=1e-4)
 
 
 def test_crossflow_starts_from_the_same_forecasts_with_it_and_without():

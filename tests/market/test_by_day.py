@@ -53,6 +53,8 @@ CASES = {
     "ragged, newest first": lambda: [ragged().reverse()],
     "a stock with no usable row": lambda: [crossed_where(SYMBOL == "SIM1")],
     "days with no usable row": lambda: [crossed_where(DAY.is_in([6, 8]))],
+    "days that are halted throughout": lambda: [TABLE.with_columns(halted=DAY.is_in([6, 8]))],
+    "a stock that is halted throughout": lambda: [TABLE.with_columns(halted=SYMBOL == "SIM1")],
     "a late listing": lambda: [TABLE.filter((SYMBOL != "SIM0") | (DAY > 8))],
     "deeper later": lambda: [TABLE.filter(DAY < 8).drop("^.*_2$"), TABLE.filter(DAY >= 8)],
     "unset times": lambda: [TABLE, TABLE.head(3).with_columns(timestamp=datetime(1970, 1, 1))],
@@ -103,6 +105,7 @@ def test_bars_and_few_books_stay_in_memory(table, to_disk):
     ("table", "message"),
     [
         (crossed_where(True), "every row was set aside"),
+        (TABLE.with_columns(halted=True), "halted throughout"),
         (TABLE.with_columns(exchange=DAY.cast(pl.String)), "several venues"),
         (TABLE.with_columns(TABLE["last"].cast(pl.String).scatter(1200, "ten")), "row 1201, column 'last'"),
     ],

@@ -44,7 +44,8 @@ class OnlineCorrection:
         self.waiting, self.sums = np.zeros((0, _SLOTS, 3)), np.zeros((2, 3))
         self.room = np.empty(len(self.columns))
 
-    def checked(self, ages: Array) -> Array:
+    @staticmethod
+    def checked(ages: Array) -> Array:
         """The rows that it learns from."""
         return ages % SHORT == 0
 

@@ -40,7 +40,7 @@ class Predictor:
         "sessions": "sessions",
         "activity": "meter",
         "intervals": "intervals",
-        "correction": "correction",
+        "corrections": "corrections",
         "formulas": "formulas",
     }
 
@@ -54,7 +54,9 @@ class Predictor:
         self.holdings, self.further = fitted.spec.holdings, fitted.spec.further_labels
         self.intervals = Intervals(fitted)
         schema, asked = fitted.state.schema, fitted.spec.asked_labels
-        self.correction = OnlineCorrection(schema, asked) if fitted.spec.online else None
+        self.corrections = {
+            one: OnlineCorrection(schema, asked) for one in self.sessions if fitted.spec.online
+        }
         # For a stream's steps. A market that was read has their values already.
         self.formulas = Formulas(fitted.spec.formulas) if fitted.spec.formulas else None
         self.meter = ActivityMeter() if self.intervals.reads_activity or fitted.spec.thresholds else None
@@ -76,15 +78,13 @@ class Predictor:
         inputs = self.featurizer.advance(piece)
         if piece.symbols != self.symbols:
             self._lay_out(piece.symbols)
-        ready = np.empty(inputs.age.shape, bool)
+        ready = needed = np.empty(inputs.age.shape, bool)
         _ready(*plain(inputs.age, piece.two_sided, piece.eligible), self.targets, self.history, ready)
         if wanted is not True:
-            learned_from = self.correction.checked(inputs.age) if self.correction else False
-            ready &= wanted | learned_from | self.intervals.checked(piece, inputs.age)
-        outputs = self._outputs(inputs, ready)
-        if self.correction:
-            outputs = self.correction.advance(outputs, inputs, piece.days, ready)
-        returns = self._returns(outputs, inputs, ready)
+            learned_from = OnlineCorrection.checked(inputs.age) if self.corrections else False
+            needed = ready & (wanted | learned_from | self.intervals.checked(piece, inputs.age))
+        outputs = self._outputs(inputs, piece.days, ready, needed)
+        returns = self._returns(outputs, inputs, needed)
         forecast = plain(returns[..., :count])[0]
         activity = self.meter.advance(piece, inputs) if self.meter else None
         columns = {"forecast": forecast} | self.intervals.advance(piece, inputs, activity, forecast)
@@ -120,13 +120,19 @@ class Predictor:
             raise InputError(f"{fitted.spec.name} overflowed: this data lies far outside its training data.")
         return returns
 
-    def _outputs(self, inputs: Inputs, wanted: Array) -> Array:
+    def _outputs(self, inputs: Inputs, days: Array, ready: Array, needed: Array) -> Array:
+        """A correction borrows from every ready stock of its own estimator, whichever rows are needed."""
+
+        def outputs_of(symbol: str, ready: Array, needed: Array) -> Array:
+            found = self.sessions[symbol].advance(inputs, self.symbols, needed)
+            return self.corrections[symbol].advance(found, inputs, days, ready) if self.corrections else found
+
         if POOLED in self.sessions:
-            return self.sessions[POOLED].advance(inputs, self.symbols, wanted)
-        outputs = np.full((*wanted.shape, len(self.fitted.spec.asked_labels)), np.nan)
-        for symbol, session in self.sessions.items():
-            own = wanted & (np.array(self.symbols) == symbol)
-            np.copyto(outputs, session.advance(inputs, self.symbols, own), where=own[..., None])
+            return outputs_of(POOLED, ready, needed)
+        outputs = np.full((*needed.shape, len(self.horizons) + len(self.further)), np.nan)
+        for symbol in self.sessions:
+            own = np.array(self.symbols) == symbol
+            np.copyto(outputs, outputs_of(symbol, ready & own, needed & own), where=(needed & own)[..., None])
         return outputs
 
     def _lay_out(self, symbols: tuple[str, ...]) -> None:

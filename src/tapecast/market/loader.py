@@ -19,7 +19,7 @@ from tapecast.io.raw import Raw
 from tapecast.io.trades import as_quotes, has_one_price, holds_trades
 from tapecast.io.vendors import crsp, databento, lobster, qlib, yfinance
 from tapecast.market.building.bars import bar_market
-from tapecast.market.building.books import BookCleaner, depth_of, has_sizes, with_sizes, without_halts
+from tapecast.market.building.books import BookCleaner, depth_of, has_sizes, with_sizes
 from tapecast.market.building.updates import rebuilt
 from tapecast.market.exchanges import exchange_named, instrument
 from tapecast.market.extras.attach import Change, Extras
@@ -191,7 +191,7 @@ class MarketLoader:
         self, market: Market, rows: pl.DataFrame, before: Before | None = None, change: Change | None = None
     ) -> Market:
         """A market cleaned from these rows, with all that is not prices."""
-        market = with_trading_days(without_halts(market, rows), named="trading_day" in rows, before=before)
+        market = with_trading_days(market, named="trading_day" in rows, before=before)
         market = replace(market, zones=self.timing.zones, notes=self.market_notes())
         self.extras.prepare(market, self.notes)
         return self.extras.attach(market, rows, change)

@@ -41,7 +41,7 @@ class BookCleaner:
         self._symbols, self._clock, self._notes, self._break_ms = symbols, clock, notes, break_ms
         self._judge = QuoteJudge(symbols, notes)
         self._running_totals: bool | None = None  # whether a plain `amount` is one
-        self._anything_kept, self._replaced, self._carried = False, 0, 0
+        self._anything_kept, self._only_halts, self._replaced, self._carried = False, True, 0, 0
 
     def is_break(self, silence_ms: float) -> bool:
         """Whether a silence surely is one. Before the clock is known, it must be for any inferred step."""
@@ -104,7 +104,7 @@ class BookCleaner:
         if amounts is not None:
             fields["amount"].fill(0)
             fields["amount"].ravel()[cells] = amounts
-        return Market(
+        market = Market(
             kind="book",
             clock=clock,
             symbols=tuple(symbols),
@@ -116,6 +116,9 @@ class BookCleaner:
             fields=fields,
             carried=carried,
         )
+        market = _without_halts(market, table)
+        self._only_halts &= not len(market)
+        return market if len(market) else None
 
     def finish(self) -> None:
         """Complete the notes, or refuse data of which nothing is left."""
@@ -128,6 +131,8 @@ class BookCleaner:
             if self._clock and self._clock.events:
                 remedy = f"Give {option('--every')} fewer events. {remedy}"
             raise notes.nothing_left(remedy)
+        if self._only_halts:
+            raise InputError("Trading was halted throughout the data. Give rows from outside the halt.")
         if self._replaced or self._carried:
             notes.tell(
                 f"Each step of {format_step(self._clock)} shows the last row at or before it: "
@@ -217,15 +222,13 @@ def with_sizes(rows: pl.DataFrame, size: float) -> pl.DataFrame:
     return rows.with_columns(pl.lit(size, pl.Float32).alias(name) for name in names)
 
 
-def without_halts(market: Market, rows: pl.DataFrame) -> Market:
+def _without_halts(market: Market, rows: pl.DataFrame) -> Market:
     """Rows in a halt are marked `halted`. Steps at which every symbol is halted become a break."""
     if "halted" not in rows or not rows["halted"].any():
         return market
-    latest = rule.latest_rows(market, rows["timestamp"], rows["symbol"])
+    latest = rule.latest_rows(market, rows["timestamp"], pl.Series(market.symbols).gather(rows["symbol"]))
     market = without(market, (latest >= 0) & rows["halted"].fill_null(False).to_numpy()[latest])
     kept = np.asarray(market.present.any(1))
-    if not kept.any():
-        raise InputError("Trading was halted throughout the data. Give rows from outside the halt.")
     starts = market.starts | np.append(False, ~kept[:-1])
     return replace(
         market.indexed(kept), times=market.times[kept], days=market.days[kept], starts=starts[kept]
