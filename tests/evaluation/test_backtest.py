@@ -182,6 +182,8 @@ def test_each_slice_follows_its_own_forecast_and_all_share_one_arrival_price():
     assert (costs[0], costs[2]) == pytest.approx((10, (0 - 30) / 2))
     with pytest.raises(InputError, match="multiple"):
         costs_by_way(rows, order_duration=4)
+    with pytest.raises(InputError, match="longest unbroken session"):
+        costs_by_way(rows, order_duration=9)
 
 
 @pytest.mark.parametrize("latency", [0, "0", "0ms"])

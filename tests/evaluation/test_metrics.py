@@ -138,6 +138,18 @@ def test_the_verdict_names_the_stocks_whose_edge_is_above_their_spread():
     assert run.metrics["verdict"]["notes"][0].endswith(f"{market.symbols[0]}, {market.symbols[2]}.")
 
 
+def test_an_edge_above_the_spread_by_chance_is_called_so():
+    simulation = simulate_books(stocks=9, days=2, signal=0.3)
+    market, forecast = simulation.market, simulation.expected(10)
+    market = with_fields(
+        market, bid_price=market.price[..., None] - 1e-6, ask_price=market.price[..., None] + 1e-6
+    )
+    forecast[:, 4:] = np.roll(forecast[:, 4:], 700, axis=0) / 10  # these stocks' forecasts know nothing
+    notes = make_run(market, {("m", 10): forecast}).metrics["verdict"]["notes"]
+    assert notes[0].endswith(f"taking pays in {', '.join(market.symbols[:4])}.")
+    assert "by luck" in notes[1]
+
+
 def test_long_short_holds_shares_that_were_chosen_at_the_forecast():
     close = np.array([[10.0, 20, 40, 50, 1], [11, 20, 38, 50, 1], [12, 21, 38, 45, 1]])
     market = simulate_bars(stocks=4, days=3).market

@@ -99,7 +99,7 @@ def test_a_user_is_told_when_forecasts_were_shrunk_for_want_of_a_signal():
     assert Forecaster("ridge", 10).fit(planted).cautions(planted) == []
     (note,) = Forecaster("ridge", 10).fit(noise).cautions(noise)
     assert "no clear signal 30s ahead" in note
-    assert "shrunk to under half" in evaluate(noise, "ridge", horizon=10).metrics["verdict"]["text"]
+    assert "at 30 s, so they were shrunk" in evaluate(noise, "ridge", horizon=10).metrics["verdict"]["text"]
 
 
 def test_on_little_data_crossflow_keeps_most_of_ridges_skill_even_with_an_untrained_network():

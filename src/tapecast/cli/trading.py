@@ -56,7 +56,8 @@ def backtest(
         return output.print(summary)
     if warning := leak_warning(summary):
         print_text(f"{warning}\n", style="bold red")
-    title = f"Backtest at {horizon_label(summary['horizon'], loaded.settings)}, {summary['days']} days"
+    title = f"Backtest at {horizon_label(summary['horizon'], loaded.settings)}, {summary['days']} day"
+    title += "s" * (summary["days"] != 1)
     simulated = ", on simulated data" if loaded.settings["simulated"] else ""
     print_text(f"{title}, {summary['rules']}{simulated}\n", style="bold")
     for shown in backtest_tables(summary, full=verbose):

@@ -14,7 +14,15 @@ from tapecast.errors import InputError, option
 from tapecast.evaluation.outside import FURTHER, OPTIONAL, OutsideForecasts, each_horizon
 from tapecast.evaluation.panel import CELL, NO_CHANGE, ROW, AnyFrame, collected, distinct
 from tapecast.evaluation.quotes import quote_parts
-from tapecast.evaluation.records import Details, Failure, Fit, Reading, RunSettings, thresholds_of
+from tapecast.evaluation.records import (
+    Details,
+    Failure,
+    Fit,
+    Reading,
+    RunSettings,
+    horizon_label,
+    thresholds_of,
+)
 from tapecast.evaluation.run import Run
 from tapecast.evaluation.scoring.guards import leak_among_inputs
 from tapecast.evaluation.scoring.scores import compute_metrics
@@ -139,8 +147,10 @@ def _cautions(
         )
     if settings["simulated"]:
         yield "The data is simulated."
-    if shrunk := listed(list(dict.fromkeys(fit["model"] for fit in fits if fit.get("shrunk")))):
-        yield f"Forecasts of {shrunk} overstated held-out moves, so they were shrunk to under half."
+    if shrunk := listed(list(dict.fromkeys(fit["model"] for fit in fits if fit.get("shrunk_at")))):
+        horizons = sorted({horizon for fit in fits for horizon in fit.get("shrunk_at", ())})
+        at = listed([horizon_label(horizon, settings) for horizon in horizons])
+        yield f"Forecasts of {shrunk} overstated held-out moves at {at}, so they were shrunk to under half."
 
 
 def _stored_beside(market: StoredMarket, parts: Iterable[AnyFrame]) -> AnyFrame:

@@ -192,7 +192,7 @@ class Fit(TypedDict):
     test_to: str
     curve: list[Check]
     symbol: NotRequired[str]  # of a stock's own model
-    shrunk: NotRequired[bool]  # calibration cut its forecasts to under half, at some horizon
+    shrunk_at: NotRequired[list[int]]  # the horizons at which calibration cut its forecasts to under half
     graph: NotRequired[Graph]
     attention: NotRequired[Attention]
     importance: NotRequired[dict[str, float]]  # per group of inputs: the rise in held-out loss, in per cent

@@ -62,7 +62,9 @@ def run_job(job: Job, market: Source, place: Path) -> None:
         **dict(zip(("train_from", "train_to", "test_from", "test_to"), ends, strict=True)),
         "curve": fitted.state.curve,
         "slopes": [one.slope for one in calibrations],
-        "shrunk": any(one.is_shrunk for one in calibrations[: len(fitted.spec.horizons)]),
+        "shrunk_at": [
+            at for at, one in zip(fitted.spec.horizons, calibrations, strict=False) if one.is_shrunk
+        ],
         **({"importance": forecaster.importance} if forecaster.importance else {}),
         **_graphs(fitted, market, fold),
     }

@@ -65,6 +65,11 @@ def _parent_order(scope: Scope, latency: int, clock: Clock) -> ParentOrder:
             f"An order is worked in slices of {format_step(clock, stride)}, so {option('--order-duration')} "
             f"must be a multiple of that. For shorter slices, choose another {option('--horizon')}."
         )
+    if duration is not None and steps >= (longest := int(np.bincount(scope.stretch).max())):
+        raise InputError(
+            f"An order ends before a break, so {option('--order-duration')} must be under the longest "
+            f"unbroken session, {format_step(clock, longest)}."
+        )
     return ParentOrder(scope.options.order_size, steps // stride, latency, stride - latency)
 
 

@@ -12,6 +12,7 @@ from tapecast.evaluation.records import Fading, Figures, Metrics, RunSettings, S
 from tapecast.evaluation.scoring.diagnostics import rank_diagnostics
 from tapecast.evaluation.scoring.guards import Suspicion, early_stamps
 from tapecast.evaluation.scoring.metrics import (
+    EDGE,
     MACRO_F1,
     METRICS,
     PAIRED,
@@ -111,6 +112,11 @@ def _score(tallies: Tallies, model: str) -> dict[str, Any]:
             each = [metric.figure(*one.by_symbol) if one else np.full(len(symbols), np.nan) for one in sums]
             for symbol, value in zip(symbols, mean_of_known(np.array(each)), strict=True):
                 by_symbol[symbol][metric.name] = plain(value)
+    if tallies.takings and figures[EDGE.name] is not None:
+        blocks = np.mean([tallies.takings[seed] for seed in seeds], axis=0)
+        errors = blocks.std(0) * np.sqrt(len(blocks))
+        for symbol, total, error in zip(symbols, blocks.sum(0), errors, strict=True):
+            by_symbol[symbol]["taking_t"] = plain(total / error) if error else None
     score: dict[str, Any] = {"model": model, "horizon": tallies.horizon, "seeds": len(seeds), **figures}
     if counts := tallies.sums(seeds[0], MACRO_F1):
         score["confusion"] = counts.by_symbol.sum(1).reshape(3, 3).astype(int).tolist()

@@ -11,7 +11,7 @@ from tapecast.evaluation.panel import NO_CHANGE, AnyFrame, Panel, collected, dis
 from tapecast.evaluation.records import RunSettings
 from tapecast.evaluation.scoring.metrics import IN_QUANTILES, CrossSection, Metric, PerStock, Sums
 from tapecast.evaluation.scoring.outcomes import Cells, Outcome, PastMean, Signal
-from tapecast.evaluation.scoring.significance import Evidence
+from tapecast.evaluation.scoring.significance import HORIZONS_PER_BLOCK, Evidence
 from tapecast.evaluation.scoring.tradable import TradableReturns
 from tapecast.labels.direction import ACTUAL_CLASS, PROBABILITIES
 from tapecast.market.market import Array
@@ -22,6 +22,7 @@ FEWEST_ROWS, FEWEST_HORIZONS = 30, 5  # for a stock to enter a mean over stocks
 PEGGED = 0.05  # of the median stock's moves; as under a cash bid, where any forecast has an R² far below 0
 _FEWEST_CELLS = 50_000  # of one model, since smaller reads of a file cost no less
 _MOST_BAR_PARTS = 6  # their table is in memory, where finding a part means a pass over all of it
+_MOST_BLOCKS = 100
 _SAMPLE_ROWS = 200_000  # more rows than this are thinned to find quantiles
 QUANTILE = r"q0\.\d+"  # the names of such columns
 _GIVEN = ("forecast", "tradable", "lower", "upper")
@@ -79,10 +80,17 @@ class Tallies:
         self._by_symbol: dict[tuple[str, Metric], Array] = {}
         self._by_step: dict[tuple[str, Metric], list[Array]] = {}
         self._past = {model: [PastMean(len(self.rows)) for _ in range(2)] for model in self._models}
+        # What the strongest forecasts earn beyond the spread, `[block, symbol]`. Blocks hardly overlap.
+        block = max(HORIZONS_PER_BLOCK * self.overlap, len(self.panel.times) // _MOST_BLOCKS)
+        shape = len(self.panel.times) // block + 1, len(self.rows)
+        self.takings = {model: np.zeros(shape) for model in self._models if self._is_book}
         traded = tradable.fillable(horizon, self.panel) if tradable else None
         for part, rows in self._parts(*columns):
-            later = None if traded is None else traded[:, np.searchsorted(self.panel.times, part.times)]
-            for model, cells in self._cells(part, rows, later):
+            steps = np.searchsorted(self.panel.times, part.times)
+            for model, cells in self._cells(part, rows, None if traded is None else traded[:, steps]):
+                if self._is_book:
+                    earned = np.sign(cells.forecast) * cells.actual - cells.spread
+                    np.add.at(self.takings[model], steps // block, np.nan_to_num(earned) * cells.strong)
                 has_unit = model.partition("#")[0] not in settings["unitless"]
                 has_classes = model in self._with_classes
                 for metric in self.metrics:

@@ -37,6 +37,7 @@ PATTERNS = {
     TIMING: "times its stocks better than chance",
 }
 RETURN_TESTS = {"bars": (LONG_SHORT, TRADABLE_TIMING), "book": (TIMING,)}
+_CLEAR_T = 2
 _UNCOUNTED = "That may be luck, once every model and horizon tried is counted."
 
 _WORDS = {R2: "R²", RANK_IC: "rank IC", TRADABLE_IC: "rank IC", LONG_SHORT: "long-short return"}
@@ -240,7 +241,11 @@ def _against_the_spread(score: Score, at: str) -> list[str]:
         headline = f"{opening}, with an edge above the spread before fees."
     else:
         headline = f"{opening}, with an edge above the spread in {len(paying)} of {len(stocks)} stocks."
-        notes.insert(0, f"Before fees, taking pays in {listed(paying, 10)}.")
+    clear = [symbol for symbol in paying if (stocks[symbol].get("taking_t") or 0) >= _CLEAR_T]
+    if doubtful := [symbol for symbol in paying if symbol not in clear]:
+        notes.insert(0, f"In {listed(doubtful, 10)}, the edge may be above the spread by luck.")
+    if 0 < len(clear) < len(stocks):
+        notes.insert(0, f"Before fees, taking pays in {listed(clear, 10)}.")
     # The first seed is the one that a backtest trades.
     saving, half_spread = SAVING.of(next(iter(score["by_seed"].values()))), HALF_SPREAD.of(score)
     if saving and half_spread and SAVING.passes(score):
