@@ -94,6 +94,7 @@ def test_flows_are_summed_and_not_carried():
         (TRADES.with_columns(pl.col("price") * 1e4), "one unit"),
         (TRADES.with_columns(side=pl.lit("left")), "row 0, column 'side'"),
         (TRADES.with_columns(pl.col("timestamp") + timedelta(hours=5)), "no quotes"),
+        (TRADES.drop("side").with_columns(size=TRADES["size"] * pl.Series([1, -1] * 4)), "sizes below 0"),
         (TRADES.drop("size"), "price and size"),
         (TRADES.with_columns(symbol=pl.lit("B")), "no trade in A"),
     ],
@@ -128,6 +129,13 @@ def test_an_index_is_read_and_not_forecast_and_the_report_finds_its_lead(feed):
 
 def test_trades_never_reach_an_earlier_forecast(feed):
     assert tapecast.audit(feed, "ridge", horizon=1, every="1s", flows="mine", cuts=2).leak is None
+
+
+@pytest.mark.parametrize(("seconds", "leak"), [(0, False), (5, False), (-0.75, True), (-30, True)])
+def test_trades_that_are_stamped_early_show_no_skill(feed, seconds, leak):
+    trades = feed[1].with_columns(pl.col("timestamp") + timedelta(seconds=seconds))
+    verdict = tapecast.evaluate([feed[0], trades], "ridge", horizon=2, every="1s", jobs=1).metrics["verdict"]
+    assert verdict["leak"] == leak == ("the trades seem" in verdict["headline"])
 
 
 def test_a_stream_gives_the_forecasts_of_the_files(feed, tmp_path):

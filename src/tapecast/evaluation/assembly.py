@@ -24,7 +24,7 @@ from tapecast.evaluation.records import (
     thresholds_of,
 )
 from tapecast.evaluation.run import Run
-from tapecast.evaluation.scoring.guards import leak_among_inputs
+from tapecast.evaluation.scoring.guards import early_trades, leak_among_inputs
 from tapecast.evaluation.scoring.scores import compute_metrics
 from tapecast.labels import ReturnLabel
 from tapecast.labels.direction import DIRECTION_LABELS, PROBABILITIES
@@ -82,7 +82,8 @@ def make_run(
     else:
         forecasts, quotes = collected(forecasts), pl.concat(quoted, how="diagonal")
     steps = max(_SAMPLE_CELLS // len(market.symbols), 10 * settings["horizons"][-1], _SAMPLE_STEPS)
-    leak = leak_among_inputs(market.steps(max(first, stop - steps), stop), settings)
+    sample = market.steps(max(first, stop - steps), stop)
+    leak = leak_among_inputs(sample, settings) or early_trades(sample)
     notes = [*notes, *_cautions(market, settings, fits, failures)]
     metrics = compute_metrics(forecasts, quotes, settings, leak, notes)
     if importance := _mean_importance(fits):

@@ -14,6 +14,7 @@ from tapecast.evaluation.records import RunSettings, Score, horizon_label
 from tapecast.evaluation.scoring import metrics
 from tapecast.labels import ENTRIES, ReturnLabel
 from tapecast.market.market import Array, Market
+from tapecast.market.time.durations import format_step
 from tapecast.names import listed
 from tapecast.ranking import ranks
 
@@ -23,6 +24,7 @@ LEAD_CORRELATION = 0.3
 LEAD_RATIO = 3  # times the correlation on the same bar
 _MOST_BARS, _MOST_HOURS = 12, 14  # by which one clock may be ahead of another
 _HOUR_MS = 3_600_000
+_MORE_INSIDE = 0.03  # of the trades, beyond what chance gives
 _LATEST_STEPS = 2_000
 _FEWEST_PAIRS = 50
 _LEADERS_AT_ONCE = 500
@@ -136,6 +138,28 @@ def early_stamps(market: Market, settings: RunSettings) -> Suspicion | None:
     ]
     headline = f"Likely a clock error: the bars of {leaders} seem to be stamped before they are known."
     return Suspicion(headline, notes)
+
+
+def early_trades(market: Market) -> Suspicion | None:
+    """Trades that lie within later quotes clearly more often than within those of their own step."""
+    if market.kind == "bars":
+        return None
+    bid, ask = (market.fields[f"{side}_price"][..., 0] for side in ("bid", "ask"))
+    steps, symbols = np.nonzero((market.fields["amount"] > 0) & market.two_sided)
+    last, inside = market.fields["last"][steps, symbols], {}
+    doubling = (2**power for power in range(len(market).bit_length()))
+    for lead in (0, *doubling, _HOUR_MS // market.clock.step_ms):
+        later = np.minimum(steps + lead, len(market) - 1), symbols
+        inside[lead] = int(((bid[later] <= last) & (last <= ask[later])).sum())
+    lead = max(inside, key=inside.__getitem__)
+    if inside[lead] - inside[0] <= _MORE_INSIDE * len(steps) + 2.5 * math.sqrt(len(steps)):
+        return None
+    notes = [
+        f"{inside[0] / len(steps):.0%} of them lie within their step's quotes, and "
+        f"{inside[lead] / len(steps):.0%} within those of {format_step(market.clock, lead)} later.",
+        "Give each trade the time at which it was known. If times were cut to whole seconds, add one.",
+    ]
+    return Suspicion("Likely a clock error: the trades seem to be stamped before they happened.", notes)
 
 
 def _possible_leads(market: Market) -> list[int]:

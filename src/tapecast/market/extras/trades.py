@@ -108,6 +108,8 @@ def _read(
     if "symbol" not in rows:
         rows = rows.with_columns(symbol=pl.lit(books[0]))
     if "+last" in rows:
+        if (rows["+amount"] < 0).sum() > len(rows) / 10:  # too many for corrections
+            raise InputError(f"{table.name} has sizes below 0. Move their sign to a column named side.")
         is_trade = (pl.col("+last") > 0) & (pl.col("+amount") > 0)
         rows = rows.with_columns(pl.when(is_trade).then(pl.col("+last", "+amount")))
         rows = rows.with_columns(pl.col("+amount") * pl.col("+last"))
