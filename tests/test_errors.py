@@ -13,6 +13,7 @@ def _in_python(monkeypatch):
     ("written", "in_python"),
     [
         (["--test-from"], "`test_from`"),
+        (["--market"], "`market`"),
         (["--overwrite"], "`overwrite=True`"),
         (["--column", "close=Settle"], "`columns={'close': 'Settle'}`"),
     ],

@@ -5,14 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 # The keywords that are not their flag with underscores.
-_KEYWORDS = {
-    "column": "columns",
-    "market": "index",
-    "overwrite": "overwrite=True",
-    "set": "settings",
-    "target": "targets",
-    "with": "forecasts",
-}
+_KEYWORDS = {"column": "columns", "overwrite": "overwrite=True", "set": "settings", "with": "forecasts"}
 
 _in_command = False
 

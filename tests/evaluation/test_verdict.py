@@ -9,7 +9,7 @@ import pytest
 import tapecast
 from tapecast.evaluation.leaderboard import leaderboard
 from tapecast.evaluation.scoring.scores import compute_metrics
-from tapecast.labels.tradable import stale_opens, traded_entry
+from tapecast.labels.tradable import as_traded, stale_opens
 from tapecast.market.simulator import simulate_bars, simulate_books
 from tests.evaluation.cheap_runs import make_run, outcomes, score_of
 
@@ -74,13 +74,13 @@ def test_opens_are_stale_if_part_of_the_data_copies_a_close_but_not_if_they_ofte
     close, open_ = walk(noise(0, 10), noise(1, 10))
     copied = np.roll(close, 1, axis=0)
     assert (
-        traded_entry("close", bars((close / 20).round(2), (open_ / 20).round(2))) == "next-vwap"
+        as_traded("close", bars((close / 20).round(2), (open_ / 20).round(2)))[0] == "next-vwap"
     )  # coarse ticks
     nearly = bars(close, copied * (1 + 2e-7))  # one tick of Bitcoin, or a vendor's rounded adjustment
-    assert traded_entry("close", replace(nearly, symbols=tuple(f"{n}USDT" for n in range(10)))) == "next-vwap"
-    assert traded_entry("close", nearly) == "next-close"
+    assert as_traded("close", replace(nearly, symbols=tuple(f"{n}USDT" for n in range(10))))[0] == "next-vwap"
+    assert as_traded("close", nearly)[0] == "next-close"
     for part in (np.arange(10) > 3, np.arange(DAYS)[:, None] < 60, noise(2, 10) > 0.005):
-        assert traded_entry("close", bars(close, np.where(part, copied, open_))) == "next-close"
+        assert as_traded("close", bars(close, np.where(part, copied, open_)))[0] == "next-close"
 
 
 @pytest.mark.parametrize("stocks", [1, 8])
@@ -157,7 +157,7 @@ def test_stale_opens_are_judged_per_symbol_and_the_others_keep_their_skill():
     )
     copies = np.random.default_rng(4).random(close.shape) < [0.7, 0.12, *[0] * 8]
     market = bars(close, np.where(copies, np.roll(close, 1, axis=0), open_))
-    assert (stale_opens(market).tolist(), traded_entry("close", market)) == (
+    assert (stale_opens(market).tolist(), as_traded("close", market)[0]) == (
         [True] * 2 + [False] * 8,
         "next-vwap",
     )

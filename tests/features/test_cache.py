@@ -101,7 +101,8 @@ def test_the_entry_used_longest_ago_makes_room(monkeypatch):
 
 
 def test_an_unusable_or_full_cache_costs_only_time(folder, monkeypatch):
-    def full(*_, **__):
+    def full(file, **_):
+        file.write(b"half an entry")
         raise OSError(errno.ENOSPC, "No space left on device")
 
     made = []
@@ -112,7 +113,7 @@ def test_an_unusable_or_full_cache_costs_only_time(folder, monkeypatch):
     kilobyte("a", made)
     kilobyte("a", made)
     assert made == ["a", "a", "a"]
-    assert not any(file.stat().st_size for file in folder.iterdir())
+    assert not list(folder.iterdir())
 
 
 @pytest.mark.parametrize("size", ["lots", "-1", "nan", "inf"])

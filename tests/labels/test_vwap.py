@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import tapecast
-from tapecast.labels import ENTRIES, ReturnLabel, traded_entry
+from tapecast.labels import ENTRIES, ReturnLabel, as_traded
 from tapecast.market.simulator import simulate_bars
 
 mean_price = ENTRIES["next-vwap"].price
@@ -44,15 +44,15 @@ def test_adjusted_bars_follow_a_split_and_a_dividend_from_past_bars_alone():
 def test_bars_without_turnover_get_the_mean_of_their_four_prices():
     market, _ = with_turnover(unit=np.nan)
     np.testing.assert_allclose(mean_price(market), four_prices(market))
-    assert traded_entry("close", market) == "next-vwap"
+    assert as_traded("close", market)[0] == "next-vwap"
 
 
 @pytest.mark.parametrize(("unit", "entry"), [(1, "next-vwap"), (np.nan, "next-close")])
 def test_opens_that_copy_the_last_close_never_enter_a_traded_price(unit, entry):
     market, _ = with_turnover(unit=unit)
     market = replace(market, fields={**market.fields, "open": np.roll(market.price, 1, axis=0)})
-    assert traded_entry("close", market) == traded_entry("next-vwap", market) == entry
-    assert traded_entry("next-open", market) == "next-close"
+    assert as_traded("close", market)[0] == as_traded("next-vwap", market)[0] == entry
+    assert as_traded("next-open", market)[0] == "next-close"
 
 
 def test_holding_forecasts_find_a_gain_that_lasts():

@@ -320,3 +320,18 @@ def test_a_benchmarks_lists_count_from_the_step_that_knows_them():
     weights, missing = benchmark_weights(long, market)
     same(weights, expected)
     assert missing == pytest.approx([25 / 125, 25 / 26])
+
+
+def test_bounds_among_numbers_are_refused_and_alone_are_categories():
+    def with_cells(cells):
+        return read(bars(days(4), [A], pe=cells), features="pe")
+
+    with pytest.raises(InputError, match="'<5' is not a number"):
+        with_cells(["<5", "<5", "7.5", "<5"])
+    assert with_cells(["<5", ">5", "<5", "<5"]).categories == {"pe": ("<5", ">5")}
+
+
+def test_one_symbols_cells_do_not_decide_what_a_column_holds():
+    table = bars(days(800), [A, B, "C"], pe=["none given", "7", "8"] * 800)
+    with pytest.raises(InputError, match="'none given' is not a number"):
+        read(table, features="pe")

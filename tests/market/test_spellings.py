@@ -176,6 +176,28 @@ def test_the_only_name_in_gbk_may_stand_anywhere(save):
     assert len(read(save(["date,open,high,low,close,note", *rows], encoding="gbk"))) == len(days)
 
 
+@pytest.mark.parametrize("stray", [b"\xe9x", b"\xb9"])
+@pytest.mark.parametrize(
+    ("symbol", "encoding"), [("贵州茅台", "utf-8"), ("Société", "utf-8-sig"), ("贵州茅台", "gbk")]
+)
+def test_one_bad_byte_garbles_no_name(save, symbol, encoding, stray):
+    days = np.arange("2000-01-01", "2000-02-01", dtype="datetime64[D]")
+    text = "date,symbol,close,note\n" + "".join(f"{day},{symbol},10,\n" for day in days)
+    damaged = save(text.encode(encoding).replace(b"\n2000-01-09", stray + b"\n2000-01-09"))
+    if (encoding, stray) == ("gbk", b"\xe9x"):  # which is one more character
+        assert read(damaged).symbols == (symbol,)
+    else:
+        with pytest.raises(InputError, match=r"row 9 is not (UTF-8|GB2312) like the other rows"):
+            read(damaged)
+
+
+@pytest.mark.parametrize(
+    ("symbol", "encoding"), [("Münchener Rück", "cp1252"), ("トヨタ", "cp932"), ("贵州茅台", "gbk")]
+)
+def test_a_sound_file_is_not_called_damaged(save, symbol, encoding):
+    check(read(save([line.replace("000042", symbol) for line in lines()], encoding=encoding)), symbol)
+
+
 def test_western_encoding(save):
     check(read(save(["Cours de clôture", *lines(";", number=lambda value: f"{value} €")], encoding="cp1252")))
 

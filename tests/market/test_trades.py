@@ -163,6 +163,20 @@ def test_a_stream_gives_the_forecasts_of_the_files(feed, tmp_path):
         model.predict([feed[0], feed[2]])
 
 
+def test_a_live_trade_with_a_wrong_date_never_counts(feed):
+    model = tapecast.Forecaster("ridge", 2).fit(feed, every="1s", flows="mine")
+    rows = sorted((row for table in feed for row in table.to_dicts()), key=lambda row: row["timestamp"])
+    rows = [row for row in rows if row["timestamp"] < at(300)[0]]
+    wrong = {"timestamp": at(200)[0], "symbol": "A", "price": 100, "size": 1e6, "side": "buy"}
+    found, strays = [], []
+    for sent in (rows, [*rows[:20], wrong, *rows[20:]]):
+        stream = model.stream()
+        stream.on_stray = strays.append
+        found.append([forecast for row in sent for forecast in stream.push(row)])
+    assert found[0] == found[1] != []
+    assert strays == ["The trade in A for 2024-03-04 10:03:20 was dropped: it jumped ahead of the quotes."]
+
+
 def test_lobsters_day_as_two_files_scores_as_the_pair_does(real_data):
     (messages,) = (real_data / "formats" / "book").glob("AMZN*message*")
     events = pl.read_csv(

@@ -37,11 +37,11 @@ _RATE_1, _RATE_6, _RATE_12, _RATE_24, _RATE_48, _RATE_192 = (
     1 - 0.5 ** (1 / half_life) for half_life in (1.5, 6, 12, 24, 48, 192)
 )
 
-# Columns of a symbol's state.
-_AGE, _WEIGHT, _MID, _MICRO, _LAST_SPREAD, _DRIFT = range(6)
-_VARIANCE, _RECENT_VARIANCE, _FLOW_SIZE, _DEEP_FLOW_SIZE, _TURNOVER, _DEPTH = range(6, 12)
-_QUEUE, _QUEUE_CHANGE, _USUAL_SPREAD, _MID_1, _MID_6, _MID_24 = range(12, 18)
-_PAID, _TRADED, _SLOW_FLOW, _SLOW_DEEP_FLOW = range(18, 22)
+# Columns of a symbol's state. For Python's own integers, Numba would compile `_mean` once for each.
+_AGE, _WEIGHT, _MID, _MICRO, _LAST_SPREAD, _DRIFT = np.arange(6)
+_VARIANCE, _RECENT_VARIANCE, _FLOW_SIZE, _DEEP_FLOW_SIZE, _TURNOVER, _DEPTH = np.arange(6, 12)
+_QUEUE, _QUEUE_CHANGE, _USUAL_SPREAD, _MID_1, _MID_6, _MID_24 = np.arange(12, 18)
+_PAID, _TRADED, _SLOW_FLOW, _SLOW_DEEP_FLOW = np.arange(18, 22)
 _LAST_BOOK = 22  # bid prices, bid sizes, ask prices, ask sizes
 _MEANS = _LAST_BOOK + 4 * LEVELS
 _DAY = _MEANS + _SMOOTHED * _SPANS  # this and the open outlast a break

@@ -62,11 +62,14 @@ def cached(causes: Iterable[Any], make: Callable[[], Array]) -> Array:
             os.utime(path)
         return array
     array = make()
-    with suppress(OSError):  # a full or read-only disk costs only time
+    try:
         if _made_room(array.nbytes):
             path.unlink(missing_ok=True)
             with path.open("xb") as entry:
                 np.savez(entry, **{path.stem: array})  # type: ignore[arg-type]
+    except OSError:  # a full or read-only disk costs only time
+        with suppress(OSError):
+            path.unlink()  # the run needs the space that half an entry took
     return array
 
 

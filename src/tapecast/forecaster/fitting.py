@@ -19,7 +19,7 @@ from tapecast.forecaster.model import POOLED, FittedModel, ModelSpec, ModelState
 from tapecast.forecaster.splits import Part, member_parts, train_val_split
 from tapecast.labels import forecastable
 from tapecast.labels.horizons import FEWEST_STEPS, WARM_UP
-from tapecast.labels.tradable import for_training, without_stale_opens
+from tapecast.labels.tradable import as_traded, for_training
 from tapecast.labels.transforms import Transform, transform_for
 from tapecast.market.market import Array, Market
 from tapecast.market.store import release
@@ -55,7 +55,7 @@ def fit(
     known, targets = known_outcomes(spec, market), spec.is_target(market.symbols)
     scored, closes_only = known & targets, market.closes_only
     if spec.tradable_entry:
-        market = without_stale_opens(market, spec.tradable_entry)
+        _, market = as_traded(spec.tradable_entry, market)
     if "next-vwap" in (spec.entry, spec.tradable_entry):
         market = for_training(market)
     if scored.any(1).sum() < FEWEST_STEPS and settings.pooling == "all":

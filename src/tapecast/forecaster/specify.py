@@ -11,7 +11,7 @@ from tapecast.forecaster import online
 from tapecast.forecaster.cautions import known_fields
 from tapecast.forecaster.model import ModelSpec
 from tapecast.forecaster.splits import with_shorter_horizons
-from tapecast.labels import ReturnLabel, check_label, horizon_steps, traded_entry
+from tapecast.labels import ReturnLabel, as_traded, check_label, horizon_steps
 from tapecast.labels.direction import settled_thresholds
 from tapecast.labels.horizons import FEWEST_STEPS, check_reach, warm_up_steps
 from tapecast.labels.returns import check_entry
@@ -126,9 +126,8 @@ def _traded_labels(
 
     traded = entry
     if entry == "close" and settings.tradable and market.kind == "bars":
-        traded = traded_entry(
-            entry, market if seen.all() else market.select(np.array(market.symbols)[seen].tolist())
-        )
+        known = market if seen.all() else market.select(np.array(market.symbols)[seen].tolist())
+        traded, _ = as_traded(entry, known)
     if traded == "close" or not learnable(horizons[-1], traded):
         return {}
     longest = len(market) // _LONG_HORIZON_SPANS

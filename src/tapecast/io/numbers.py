@@ -89,9 +89,9 @@ def own_columns(raw: Raw, names: Sequence[str], is_data: pl.Series) -> dict[str,
         text = values.cast(pl.String).str.strip_chars().str.strip_prefix("'")
         columns[name] = text = text.set(text.str.contains(EMPTY.pattern).fill_null(False) | ~is_data, None)
         are_codes = text.str.contains(r"^0\d+$").any() and text.str.contains(r"^\d+$").all()
-        numeric = is_number(
-            text.drop_nulls().gather_every(1 + text.count() // _SAMPLE_ROWS).str.strip_suffix("%")
-        )
+        sample = text.drop_nulls().sample(min(text.count(), _SAMPLE_ROWS), seed=0).str.strip_suffix("%")
+        if (numeric := is_number(sample)).any():  # beside numbers, <5 is a bound and no category
+            numeric = is_number(sample.str.strip_chars_start("<>=≤≥~"))
         if (flags := text.str.to_lowercase()).drop_nulls().is_in(list(FLAGS)).all():
             columns[name] = flags.replace_strict(FLAGS, default=None, return_dtype=pl.Float64)
         elif 2 * numeric.sum() > numeric.count() and not are_codes:

@@ -4,19 +4,19 @@ from tapecast.errors import InputError, option
 from tapecast.labels.direction import DIRECTION_LABELS
 from tapecast.labels.horizons import forecastable, horizon_ladder, horizon_steps
 from tapecast.labels.returns import ENTRIES, Label, ReturnLabel, holding_columns
-from tapecast.labels.tradable import traded_entry
+from tapecast.labels.tradable import as_traded
 
 __all__ = [
     "ENTRIES",
     "LABELS",
     "Label",
     "ReturnLabel",
+    "as_traded",
     "check_label",
     "forecastable",
     "holding_columns",
     "horizon_ladder",
     "horizon_steps",
-    "traded_entry",
 ]
 
 # The choices of `--label`. Returns are always forecast, and any other label beside them.

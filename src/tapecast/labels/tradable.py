@@ -20,22 +20,18 @@ _WIDE_BOUNCE, _SOME_COPIES = 0.08, 0.1
 _MOSTLY = 0.9
 
 
-def traded_entry(entry: str, market: Market) -> str:
-    """The entry that forecasts were made for if it can be traded, or else `next-vwap`.
+def as_traded(entry: str, market: Market) -> tuple[str, Market]:
+    """The entry at which forecasts made for this one can be traded, and the bars to take its prices from.
 
-    It is the next close if most symbols have stale opens. `without_stale_opens` deals with a minority.
+    A symbol with stale opens has its bars cut down to their closes. If most have, all trade at the close.
     """
     entry = "next-vwap" if entry == "close" else entry
-    quoted = market.present.any(0)
-    return "next-close" if 2 * stale_opens(market, entry).sum() > quoted.sum() else entry
-
-
-def without_stale_opens(market: Market, entry: str = "next-vwap") -> Market:
-    """The bars of each symbol with stale opens are cut down to their closes, so that it trades there."""
     if not (stale := stale_opens(market, entry)).any():
-        return market
+        return entry, market
+    if 2 * stale.sum() > market.present.any(0).sum():
+        return "next-close", market
     cut = {name: np.where(stale, market.price, market.fields[name]) for name in ("open", "high", "low")}
-    return replace(market, fields={**market.fields, **cut})
+    return entry, replace(market, fields={**market.fields, **cut})
 
 
 def for_training(market: Market) -> Market:

@@ -15,7 +15,7 @@ from tapecast.forecaster.model import FittedModel
 from tapecast.io.notes import Notes
 from tapecast.io.numbers import EMPTY, FLAGS
 from tapecast.io.trades import SIGNS
-from tapecast.live.rows import Rows
+from tapecast.live.rows import Rows, moment_of
 from tapecast.live.state import Step
 from tapecast.market.extras.attach import MEMBERSHIP
 from tapecast.market.extras.joins import JoinedColumn, Joins
@@ -123,6 +123,11 @@ class LiveExtras:
             if values := self._trades.record(rows, self._arrivals, symbol, values):
                 heapq.heappush(self._pending, (rows.step, rows.time, self._arrivals, symbol, values))
 
+    def drop_after(self, step: int) -> list[str]:
+        """Forget what waits for a later step than this, and say which trades that drops."""
+        self._pending = sorted(one for one in self._pending if one[0] <= step)
+        return self._trades.drop_after(step)
+
     def attach(self, step: Step, zones: Zones) -> Step:
         step = self._trades.attach(step)
         if not (self._labels or self._universe or self._pending or self._own[MEMBERSHIP]):
@@ -227,6 +232,15 @@ class LiveTrades:
         if "last" in values:
             self._last.setdefault(symbol, math.nan)
         return {name: value for name, value in values.items() if name not in self._names}
+
+    def drop_after(self, step: int) -> list[str]:
+        dropped = [
+            f"The trade in {symbol} for {moment_of(time // 1000)} was dropped: it jumped ahead of the quotes."
+            for time, _, symbol, _ in self._pending
+            if time > 1000 * step
+        ]
+        self._pending = sorted(one for one in self._pending if one[0] <= 1000 * step)
+        return dropped
 
     def attach(self, step: Step) -> Step:
         if not (self.flows or self._last):

@@ -111,6 +111,8 @@ class LivePipeline:
             (clock.add_step if is_step else clock.add)(rows)
             if extras:
                 self.extras.record(rows, extras)
+            if clock.completed:  # what lies a jump ahead of these rows has a wrong date
+                self.strays += self.extras.drop_after(rows.step + clock.jump_ms)
         records: list[Forecast] = []
         while clock.completed:
             records += self._forecasts(self.extras.attach(clock.completed.popleft(), clock.times.zones))

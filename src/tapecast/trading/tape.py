@@ -7,8 +7,7 @@ import numpy as np
 
 from tapecast.errors import InputError, option
 from tapecast.io.columns import key
-from tapecast.labels import ENTRIES, traded_entry
-from tapecast.labels.tradable import without_stale_opens
+from tapecast.labels import ENTRIES, as_traded
 from tapecast.market.extras.universe import benchmark_weights
 from tapecast.market.market import BAR_FIELDS, DAY_MS, Array, Market
 from tapecast.market.price_limits import at_price_limit
@@ -36,7 +35,8 @@ class Tape:
         self.present = market.present & ~market.filled  # a close that was filled forward is no price
         self.members = market.eligible & self.present & self.targets
         self.breadth = np.maximum.accumulate(self.members.sum(axis=1))  # the most stocks so far
-        self.fill = ENTRIES[traded_entry(f"next-{options.fill}" if options.fill else entry, market)].field
+        self._entry, self._traded = as_traded(f"next-{options.fill}" if options.fill else entry, market)
+        self.fill = ENTRIES[self._entry].field
         self.quoted = self.present & ~market.unconfirmed
 
         self._last = np.maximum.accumulate(self.present * np.arange(len(market))[:, None])
@@ -67,13 +67,11 @@ class Tape:
         self.neutral = [self.column(str(name)) for name in named]
         self._risk: dict[int, RiskModel] = {}
 
-    def price_at(self, fill: str) -> Array:
-        return ENTRIES[f"next-{fill}"].price(without_stale_opens(self.market, f"next-{fill}"))
-
     @cached_property
     def price(self) -> Array:
         """What orders fill at, before their costs; NaN where they cannot."""
-        return np.where(self.quoted & ~self.masked & ~self.costs.idle, self.price_at(self.fill), np.nan)
+        price = ENTRIES[self._entry].price(self._traded)
+        return np.where(self.quoted & ~self.masked & ~self.costs.idle, price, np.nan)
 
     @cached_property
     def locks(self) -> Array:

@@ -6,7 +6,7 @@ import polars as pl
 from tapecast.evaluation.backtest.ledger import Ledger
 from tapecast.evaluation.backtest.periods import Periods
 from tapecast.evaluation.backtest.summary import Attribution, Capacity, Factor
-from tapecast.labels import traded_entry
+from tapecast.labels import ENTRIES, as_traded
 from tapecast.market.market import Array
 from tapecast.trading.options import FILLS
 from tapecast.trading.risk import STATISTICAL
@@ -76,8 +76,10 @@ def capacity(ledger: Ledger, tape: Tape, steps: Array, periods: Periods, excess:
     fills = ledger.fills.filter(reason="order")
     local, columns, shares = (fills[name].to_numpy() for name in ("step", "column", "shares"))
     at, costs = steps[local], tape.costs
-    usable = [fill for fill in FILLS if traded_entry(f"next-{fill}", tape.market) == f"next-{fill}"]
-    prices = {fill: tape.price_at(fill)[at, columns] for fill in usable}
+    entries = dict(as_traded(f"next-{fill}", tape.market) for fill in FILLS)  # stale opens leave fewer
+    prices = {
+        ENTRIES[entry].field: ENTRIES[entry].price(bars)[at, columns] for entry, bars in entries.items()
+    }
 
     def outlay(scale: float, fill: str) -> float:
         """What the fills take from the account, in per cent a year."""
@@ -96,6 +98,6 @@ def capacity(ledger: Ledger, tape: Tape, steps: Array, periods: Periods, excess:
         largest = min(largest, np.quantile(room, MOST_CAPPED, weights=value, method="inverted_cdf"))
     return Capacity(
         by_size={f"{scale:g}": free - outlay(scale, tape.fill) for scale in SCALES} if impact > 0 else {},
-        by_fill={fill: free - outlay(1, fill) for fill in usable},
+        by_fill={fill: free - outlay(1, fill) for fill in FILLS if fill in prices},
         gone_at=float(ledger.capital * largest * (excess + impact > 0)) if largest < LARGEST_SCALE else None,
     )

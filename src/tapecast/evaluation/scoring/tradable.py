@@ -5,8 +5,7 @@ import numpy as np
 from tapecast.evaluation.panel import AnyFrame, Panel, shifted
 from tapecast.evaluation.quotes import quoted_bars
 from tapecast.evaluation.records import RunSettings
-from tapecast.labels import ENTRIES, ReturnLabel, traded_entry
-from tapecast.labels.tradable import without_stale_opens
+from tapecast.labels import ENTRIES, ReturnLabel, as_traded
 from tapecast.market.market import Array
 from tapecast.market.price_limits import at_price_limit
 
@@ -14,8 +13,7 @@ from tapecast.market.price_limits import at_price_limit
 class TradableReturns:
     def __init__(self, quotes: AnyFrame, settings: RunSettings) -> None:
         self.quoted = quoted_bars(quotes, settings["step_ms"])
-        self.entry = traded_entry(settings["entry"], self.quoted)
-        self.market = without_stale_opens(self.quoted, self.entry)
+        self.entry, self.market = as_traded(settings["entry"], self.quoted)
         self._locks = at_price_limit(self.market, ENTRIES[self.entry].field)
 
     def over(self, horizon: int, panel: Panel) -> Array:

@@ -26,7 +26,7 @@ _PLAIN_NUMBERS = re.compile(r"(?:(?:-?\d++(?:\.\d++)?(?:[eE][+-]?\d+)?)?,)*+")  
 
 def read_text(name: str, contents: bytes, options: ReadOptions, rows_above: int = 0) -> Raw:
     """If the contents are a slice of a file, under its header, `rows_above` are those left out."""
-    data = as_utf8(name, contents)
+    data = as_utf8(name, contents, rows_above)
     if re.search(rb"\r[^\n]", data[:_HEAD_BYTES]):
         data = re.sub(rb"\r+\n|\r", b"\n", data)
     lines = itertools.islice(io.BytesIO(data[:_HEAD_BYTES]), _HEAD_LINES)
@@ -68,14 +68,26 @@ def read_text(name: str, contents: bytes, options: ReadOptions, rows_above: int 
     raise _malformed(name, data, separator, skip, len(names), rows_above)
 
 
-def as_utf8(name: str, data: bytes) -> bytes:
+def as_utf8(name: str, data: bytes, rows_above: int = 0) -> bytes:
     matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
     match = min(matches, key=lambda one: one.encoding != "utf_8", default=None)  # UTF-8, or else the best
+    if match is None or match.encoding not in ("utf_8", "utf_16"):
+        _check_undamaged(name, data, rows_above, "utf-8")
+    if match is None or match.encoding in ("cp932", "cp1252"):
+        _check_undamaged(name, data, rows_above, "gb2312")
     if match is None:
         raise InputError(f"{name} is not text in UTF-8, UTF-16, GBK, Shift-JIS or Windows-1252. Use UTF-8.")
     if not re.search(r"\S", str(match)):
         raise InputError(f"{name} is empty. Export it again, or leave it out.")
     return data if match.encoding == "utf_8" else match.output()
+
+
+def _check_undamaged(name: str, data: bytes, rows_above: int, encoding: str) -> None:
+    """One bad byte lets a file pass for another encoding, which would garble all its names."""
+    text = data.decode(encoding, "replace")
+    if 0 < 10 * text.count("\ufffd") < len(text) - len(text.encode("ascii", "ignore")):
+        row = rows_above + text.count("\n", 0, text.index("\ufffd")) + 1
+        raise InputError(f"{name}, row {row} is not {encoding.upper()} like the other rows. Mend that row.")
 
 
 def _split(line: str, separator: str) -> list[str]:
