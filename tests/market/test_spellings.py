@@ -192,7 +192,7 @@ def test_one_bad_byte_garbles_no_name(save, symbol, encoding, stray):
 
 
 @pytest.mark.parametrize(
-    ("symbol", "encoding"), [("Münchener Rück", "cp1252"), ("トヨタ", "cp932"), ("贵州茅台", "gbk")]
+    ("symbol", "encoding"), [("Münchener Rück", "cp1252"), ("トヨタ", "cp932"), ("平安银行", "gbk")]
 )
 def test_a_sound_file_is_not_called_damaged(save, symbol, encoding):
     check(read(save([line.replace("000042", symbol) for line in lines()], encoding=encoding)), symbol)
