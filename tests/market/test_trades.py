@@ -111,7 +111,8 @@ def feed():
     seconds = np.arange(count) + 600 * (np.arange(count) >= 1300)
     lead, sides = rng.normal(0, 1e-4, count), rng.choice([-1, 1], count)
     mid = 100 * np.exp(np.cumsum(np.roll(lead, 2) + 1e-4 * np.roll(sides, 1) + rng.normal(0, 1e-4, count)))
-    quotes = quotes_at(at(*(seconds - 0.5).tolist()), mid).with_columns(mine=rng.normal(size=count))
+    events = seconds - np.random.default_rng(1).uniform(0.25, 0.99, count)
+    quotes = quotes_at(at(*events.tolist()), mid).with_columns(mine=rng.normal(size=count))
     times = {"timestamp": at(*(seconds - 0.25).tolist())}
     trades = pl.DataFrame(times | {"symbol": "A", "price": mid, "size": 10, "side": sides})
     index = pl.DataFrame(times | {"symbol": "IDX", "price": 4000 * np.exp(lead.cumsum())})
@@ -161,6 +162,32 @@ def test_a_stream_gives_the_forecasts_of_the_files(feed, tmp_path):
     )
     with pytest.raises(InputError, match="trades with their side"):
         model.predict([feed[0], feed[2]])
+
+
+@pytest.mark.parametrize(("offset", "every"), [(1, None), (2, None), (0, "1s"), (1, "6s")])
+def test_a_trade_waits_for_the_snapshot_that_shows_its_effect(offset, every, tmp_path):
+    """Simulated: a random walk that each trade moves, with a break, and a snapshot every three seconds."""
+    rng, seconds = np.random.default_rng(0), np.arange(3000) + 600 * (np.arange(3000) >= 1500)
+    sides = rng.choice([-1, 1], len(seconds))
+    mid, times = 100 + 0.01 * sides.cumsum(), at(*(seconds - 0.5).tolist())
+    trades = pl.DataFrame({"timestamp": times, "symbol": "A", "price": mid, "size": 1, "side": sides})
+    quotes = quotes_at(at(*seconds.tolist()), mid)[offset::3]
+    market = tapecast.read(quotes, trades=trades, every=every)
+    signed = market.extras["signed_amount"][1:, 0] / market.price[1:, 0]
+    within = ~market.starts[1:]
+    np.testing.assert_allclose(signed[within], 100 * np.diff(market.price[:, 0])[within], atol=0.01)
+    verdict = tapecast.evaluate(market, "ridge", horizon=1, jobs=1).metrics["verdict"]
+    assert (verdict["skill"], verdict["leak"]) == (False, False)
+
+    model = tapecast.Forecaster("ridge", 2, settings={"calibrate": False}).fit(market)
+    rows, found = sorted(quotes.to_dicts() + trades.to_dicts(), key=lambda row: row["timestamp"]), []
+    for part in (rows[1800:2202], rows[2202:2400]):
+        with model.stream(state=tmp_path / "state") as stream:
+            found += [one for row in part for one in stream.push(row)]
+    live = pl.DataFrame(found).filter(pl.col("timestamp") > at(2100)[0])
+    expected = model.predict(market, all=True).filter(pl.col("timestamp") > at(2100)[0]).head(len(live))
+    assert len(live) > 10
+    np.testing.assert_allclose(live["forecast"], expected["forecast"], rtol=1e-4, atol=1e-10)
 
 
 def test_a_live_trade_with_a_wrong_date_never_counts(feed):

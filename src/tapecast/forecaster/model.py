@@ -67,6 +67,7 @@ class ModelSpec(BaseModel):
     features: tuple[str, ...] = ()  # the user's own columns
     formulas: SavedFormulas | None = None  # that make some of them
     flows: tuple[str, ...] = ()  # those of them that are sums over a step
+    trade_wait_ms: int = 0  # the longest that a live trade waits for its symbol's next snapshot
     universe: bool = False  # it was trained within one
     warm_up: int  # unbroken steps before the first forecast; for bars, 1
     sized: bool = True  # False: it was trained on quotes without sizes

@@ -78,6 +78,7 @@ def specify(name: str, market: Market, options: FitOptions) -> ModelSpec:
         thresholds=settled_thresholds(options.label, options.threshold, horizons, market),
         features=features,
         flows=[name for name in market.notes.get("flows", []) if name in features],
+        trade_wait_ms=market.notes.get("trade_wait_ms", 0),
         formulas=formulas,
         join_rules={key: rule for key, rule in market.notes.get("joined", {}).items() if key in columns},
         universe=market.members is not None,

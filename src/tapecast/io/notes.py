@@ -46,6 +46,7 @@ class Notes:
     jumps: list[Jump] = field(default_factory=list)  # implausible, but confirmed
     suspects: list[Jump] = field(default_factory=list)  # masked returns
     trades: int = 0  # read beside order books
+    trade_wait_ms: int = 0  # the longest that one of them waits for its symbol's next snapshot
     flows: list[str] = field(default_factory=list)  # the columns that are sums over a step
     unused_columns: list[str] = field(default_factory=list)
     joined: dict[str, Mapping[str, object]] = field(default_factory=dict)  # each column's `JoinRule`

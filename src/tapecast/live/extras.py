@@ -44,7 +44,7 @@ class LiveExtras:
     ) -> None:
         """The tables are read now, so that a fault in them shows before the first row."""
         spec, formulas = fitted.spec, fitted.spec.formulas or SavedFormulas()
-        self._trades, made = LiveTrades(spec.flows), {*formulas.texts, *spec.flows}
+        self._trades, made = LiveTrades(spec.flows, spec.trade_wait_ms), {*formulas.texts, *spec.flows}
         inputs = {one.name: one.categories for one in fitted.state.encodings if one.name not in made}
         self._labels = inputs | formulas.columns
         self._options, self._joins = options, Joins(options)
@@ -114,7 +114,7 @@ class LiveExtras:
         return {name: _number(name, row[name], ()) for name in self._trades.flows if name in row}
 
     def reads(self, names: Collection[str]) -> bool:
-        return bool(self._labels or self._trades.flows) or MEMBERSHIP in names
+        return bool(self._labels or self._trades.flows or self._trades.wait) or MEMBERSHIP in names
 
     def record(self, rows: Rows, extras: Sequence[dict[str, float]]) -> None:
         """They count from the rows' step on, which may lie after steps that are still to be forecast."""
@@ -213,11 +213,12 @@ def _number(name: str, value: Any, labels: tuple[str, ...]) -> float:
 
 
 class LiveTrades:
-    stream_state: ClassVar = {"pending": "_pending", "last": "_last"}
+    stream_state: ClassVar = {"pending": "_pending", "last": "_last", "snapshots": "_snapshots"}
 
-    def __init__(self, flows: Sequence[str]) -> None:
-        self.flows, self._names = flows, ("last", "amount", *flows)
-        self._pending: list[tuple[int, int, str, list[float]]] = []  # a heap, by time and arrival
+    def __init__(self, flows: Sequence[str], wait_ms: int) -> None:
+        self.flows, self._names, self.wait = flows, ("last", "amount", *flows), 1000 * wait_ms
+        self._snapshots: list[tuple[int, str]] = []  # of steps to come, if trades wait for them
+        self._pending: list[tuple[int, int, str, list[float]]] = []  # time, arrival, symbol and values
         self._last: dict[str, float] = {}  # each symbol's latest price; empty until the feed has trades
 
     def resume(self, history: Market) -> None:
@@ -226,9 +227,11 @@ class LiveTrades:
 
     def record(self, rows: Rows, arrival: int, symbol: str, values: dict[str, float]) -> dict[str, float]:
         """Keep a row's trade and flows, and give back its other values."""
+        if self.wait and rows.depth:
+            self._snapshots.append((rows.time, symbol))
         if not values.keys().isdisjoint(self._names):
             kept = [values.get(name, math.nan) for name in self._names]
-            heapq.heappush(self._pending, (rows.time, arrival, symbol, kept))
+            self._pending.append((rows.time, arrival, symbol, kept))
         if "last" in values:
             self._last.setdefault(symbol, math.nan)
         return {name: value for name, value in values.items() if name not in self._names}
@@ -239,17 +242,19 @@ class LiveTrades:
             for time, _, symbol, _ in self._pending
             if time > 1000 * step
         ]
-        self._pending = sorted(one for one in self._pending if one[0] <= 1000 * step)
+        self._pending = [one for one in self._pending if one[0] <= 1000 * step]
         return dropped
 
     def attach(self, step: Step) -> Step:
-        if not (self.flows or self._last):
+        if not (self.flows or self._last or self.wait):
             return step
-        now, due = 1000 * int(step.times[0].astype(np.int64)), []
-        while self._pending and self._pending[0][0] <= now:
-            due.append(heapq.heappop(self._pending))
+        now = 1000 * int(step.times[0].astype(np.int64))
+        shown = {symbol: time for time, symbol in sorted(self._snapshots) if time <= now}
+        self._snapshots = [one for one in self._snapshots if one[0] > now]
+        due = sorted(one for one in self._pending if one[0] <= max(shown.get(one[2], 0), now - self.wait))
+        self._pending = [one for one in self._pending if one[0] > max(shown.get(one[2], 0), now - self.wait)]
         places = {symbol: place for place, symbol in enumerate(step.symbols)}
-        times = np.array([time for time, *_ in due], np.int64)
+        times = np.array([min(time + self.wait, now) for time, *_ in due], np.int64)
         columns = np.array([places.get(symbol, -1) for _, _, symbol, _ in due], np.int64)
         table = np.reshape([values for *_, values in due], (len(due), len(self._names)))
         values = dict(zip(self._names, table.T, strict=True))

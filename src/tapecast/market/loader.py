@@ -193,7 +193,7 @@ class MarketLoader:
         """A market cleaned from these rows, with all that is not prices."""
         market = with_trading_days(market, named="trading_day" in rows, before=before)
         market = replace(market, zones=self.timing.zones, notes=self.market_notes())
-        self.extras.prepare(market, self.notes)
+        self.extras.prepare(market, rows, self.notes)
         return self.extras.attach(market, rows, change)
 
     def market_notes(self) -> dict[str, Any]:

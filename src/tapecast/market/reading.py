@@ -57,7 +57,7 @@ def joined(market: Market, **reading: Any) -> Market:
     """A market that was read already, with the joined tables and the universe of `read`'s options added."""
     options = ReadOptions.of(**reading)
     extras, notes = Extras(options), Notes()
-    extras.prepare(market, notes)
+    extras.prepare(market, pl.DataFrame(), notes)
     market = extras.attach(market, pl.DataFrame())
     extras.finish()
     added = {

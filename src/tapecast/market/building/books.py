@@ -56,7 +56,7 @@ class BookCleaner:
             return None
         times, symbol_ids = (table[name].to_physical().to_numpy()[rows] for name in ("timestamp", "symbol"))
         clock = self._clock = self._clock or rule.clock_of(
-            "book", rule.book_step(rule.earliest_gaps((times + 999) // 1000, symbol_ids)), self._break_ms
+            "book", rule.book_rhythm(rule.earliest_gaps((times + 999) // 1000, symbol_ids))[0], self._break_ms
         )
         if len(copies := duplicates(table, rows, times, symbol_ids, clock)):
             notes.count("exact duplicates", len(copies))

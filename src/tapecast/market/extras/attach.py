@@ -83,7 +83,7 @@ class Extras:
                 rows = rows.with_columns(values.gather(places).alias(f"+{ours}"))
         return rows
 
-    def prepare(self, market: Market, notes: Notes) -> None:
+    def prepare(self, market: Market, rows: pl.DataFrame, notes: Notes) -> None:
         """Read the joined tables and the universe, once the market's symbols and clock are known."""
         if self._joined is not None:
             return
@@ -92,7 +92,7 @@ class Extras:
             raise InputError(f"Both the data and {self._joined[twice].table} have {twice!r}. Rename one.")
         if self._formulas.texts and market.kind == "book":
             raise InputError(f"Formulas are for bars. Add inputs to order books with {option('--join')}.")
-        self.trades.prepare(market, self._numeric, notes)
+        self.trades.prepare(market, rows, self._numeric, notes)
         names = {*market.extras, *self._own, *self._joined, *self.trades.flows} - {MEMBERSHIP}
         if missing := [name for name in self._wanted if name not in names]:
             unused = listed(notes.unused_columns, 24)

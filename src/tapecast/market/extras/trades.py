@@ -18,12 +18,15 @@ from tapecast.io.trades import PLAIN_SPREAD, PRICE, SIDE, SIGNS, SIZE
 from tapecast.io.vendors import databento
 from tapecast.market.by_symbol import Spellings
 from tapecast.market.extras.known import known_rows
-from tapecast.market.market import Array, Market
+from tapecast.market.market import Array, Clock, Market
+from tapecast.market.time.clock import book_rhythm, earliest, earliest_gaps
 from tapecast.names import listed, name_list
 from tapecast.read_options import ReadOptions
 
 SIGNED_AMOUNT = "signed_amount"  # the value bought by crossing the spread, less the value sold so
 _FAR = 1.5  # a usual trade so many times from the mid-price is in another unit, or of another symbol
+_FEWEST_GAPS = 30  # to show that quotes are snapshots
+_TIME = pl.col("timestamp")
 
 Piece = TypeVar("Piece", bound=Market)
 # Returns rows changed, given each one's `timestamp`, the time from which it is known.
@@ -36,14 +39,18 @@ class Trades:
     def __init__(self, options: ReadOptions) -> None:
         self.sources = [source for _, source in named_sources(options.trades, "trades")]
         self.flows, self._options = name_list(options.flows), options
-        self._rows, self._overlaps = pl.DataFrame(), False
+        self._rows, self._overlaps, self._wait_ms = pl.DataFrame(), False, 0
 
-    def prepare(self, market: Market, numeric: Collection[str], notes: Notes) -> None:
+    def prepare(self, market: Market, quotes: pl.DataFrame, numeric: Collection[str], notes: Notes) -> None:
         """`numeric` names the quotes' own columns of numbers."""
         if market.kind == "bars" and (self.sources or self.flows):
             raise InputError(f"{option('--trades')} and {option('--flows')} are for order books, not bars.")
         if self.sources:
             self._rows = _read(self.sources, self.flows, self._options, market, notes)
+            traded = quotes.select("symbol", "timestamp").join(self._rows, "symbol", "semi")
+            if wait_ms := _longest_wait(traded, market.clock):
+                self._wait_ms = notes.trade_wait_ms = wait_ms
+                notes.tell("The quotes are snapshots between steps, so each trade counts with the next one.")
         if f"+{SIGNED_AMOUNT}" in self._rows and SIGNED_AMOUNT not in self.flows:
             self.flows.append(SIGNED_AMOUNT)
         for name in self.flows:
@@ -56,13 +63,16 @@ class Trades:
         tables = [change(self._rows) if change else self._rows] if len(self._rows) else []
         first, last = market.times[[0, -1]].tolist()
         self._overlaps |= any(table["timestamp"].is_between(first, last).any() for table in tables)
+        start = first - timedelta(milliseconds=market.clock.step_ms + self._wait_ms)
+        tables = [table.filter(_TIME.is_between(start, last)) for table in tables]
+        if self._wait_ms:
+            tables = [_at_next_snapshots(tables[0], quotes, self._wait_ms)]
         if own := [f"+{name}" for name in self.flows if f"+{name}" in quotes]:
             crossed = (pl.col("bid_price_1") >= pl.col("ask_price_1")).fill_null(False)
             tables.append(quotes.filter(~crossed).select("timestamp", "symbol", *own))
         if not tables:
             return market
-        within = pl.col("timestamp").is_between(first - timedelta(milliseconds=market.clock.step_ms), last)
-        rows = pl.concat([table.filter(within) for table in tables], how="diagonal_relaxed")
+        rows = pl.concat(tables, how="diagonal_relaxed")
         columns = rows["symbol"].cast(pl.Enum(market.symbols), strict=False).to_physical().cast(pl.Int64)
         values = {name[1:]: rows[name].to_numpy() for name in rows.columns if name.startswith("+")}
         times = rows["timestamp"].dt.epoch("us").to_numpy()
@@ -126,6 +136,27 @@ def _read(
     notes.trades = rows["+last"].count() if "+last" in rows else 0
     notes.tell(f"{len(rows):,} rows of trades or flows were summed over their steps.")
     return rows.sort("timestamp", maintain_order=True)
+
+
+def _longest_wait(quotes: pl.DataFrame, clock: Clock) -> int:
+    """Two periods, if steps show snapshots that are older than themselves, and otherwise 0.
+
+    A trade that is newer than the book beside it would "forecast" a move that has happened already.
+    """
+    quotes = quotes.sort("symbol", "timestamp")
+    times = (quotes["timestamp"].dt.epoch("us").to_numpy() + 999) // 1000
+    gaps = earliest_gaps(times, quotes["symbol"].rle_id().to_numpy())
+    period, is_periodic = book_rhythm(gaps)
+    is_stale = clock.step_ms % period or (times[earliest(times, times > 0)] % period).any()
+    return 2 * period if is_periodic and is_stale and len(gaps) >= _FEWEST_GAPS and not clock.events else 0
+
+
+def _at_next_snapshots(trades: pl.DataFrame, quotes: pl.DataFrame, wait_ms: int) -> pl.DataFrame:
+    snapshots = quotes.select("symbol", _TIME, shown=_TIME).sort("timestamp")
+    found = trades.join_asof(
+        snapshots, on="timestamp", by="symbol", strategy="forward", check_sortedness=False
+    )
+    return found.with_columns(pl.min_horizontal(_TIME + timedelta(milliseconds=wait_ms), "shown"))
 
 
 def _signs(table: Keyed) -> pl.Series | None:

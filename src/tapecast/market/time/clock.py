@@ -58,21 +58,19 @@ def earliest_gaps(times_ms: Array, symbols: Array) -> Array:
     return times_ms[before + 1] - times_ms[before]
 
 
-def book_step(gaps: Array) -> int:
-    """The rhythm of snapshots. Events have none, and get a second, or more if they are sparse."""
-    if not len(gaps):
-        return _EVENT_STEP_MS
-    unbroken = gaps[gaps <= clock_of("book", int(gaps.min())).break_ms]
+def book_rhythm(gaps: Array) -> tuple[int, bool]:
+    """The step, and whether it is the period of snapshots. Events get a second, or more if sparse."""
+    unbroken = gaps[gaps <= clock_of("book", int(gaps.min(initial=DAY_MS))).break_ms]
     if len(unbroken) >= 3 and unbroken.min() == unbroken.max():
-        return int(unbroken[0])
+        return int(unbroken[0]), True
     gaps = gaps[gaps <= 1.1 * _USUAL_STEPS_MS[-1]]  # the others lie between sessions
     if not len(gaps):
-        return _EVENT_STEP_MS
+        return _EVENT_STEP_MS, False
     nearest = _USUAL_STEPS_MS[np.abs(gaps[:, None] / _USUAL_STEPS_MS - 1).argmin(axis=1)]
     step, share = _commonest(np.where(np.abs(gaps / nearest - 1) <= 0.1, nearest, gaps))
     if share >= 1 / 3 and step >= _USUAL_STEPS_MS[0]:
-        return step
-    return int(_USUAL_STEPS_MS[max(np.median(gaps), _EVENT_STEP_MS) >= _USUAL_STEPS_MS][-1])
+        return step, True
+    return int(_USUAL_STEPS_MS[max(np.median(gaps), _EVENT_STEP_MS) >= _USUAL_STEPS_MS][-1]), False
 
 
 def bar_step(gaps: Array) -> int:
