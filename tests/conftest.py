@@ -1,11 +1,12 @@
 import gc
 import os
 import sys
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import pytest
 import threadpoolctl
+import typer
 from hypothesis import settings
 
 from tapecast.errors import naming_flags
@@ -49,6 +50,14 @@ def _thread_pools_found_once():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(threadpoolctl.ThreadpoolController, "_load_libraries", load)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _commands_built_once():
+    """Typer would build all twenty for each call."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(typer.main, "get_command", cache(typer.main.get_command))
         yield
 
 

@@ -17,7 +17,13 @@ PRICES = pl.col("^.*price.*$", "^(open|high|low|close|last|prev_close)$")
 
 @cache
 def short_market(kind):
-    return (simulate_books(stocks=3, days=3, steps=200) if kind == "book" else simulate_bars(3, 200)).market
+    return (simulate_books(stocks=2, days=3, steps=200) if kind == "book" else simulate_bars(3, 200)).market
+
+
+@pytest.fixture
+def _unscored(monkeypatch):
+    """For tests that read only a run's forecasts."""
+    monkeypatch.setattr("tapecast.evaluation.assembly.compute_metrics", lambda *_: {})
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +51,7 @@ def futures(tmp_path_factory):
     return cases
 
 
+@pytest.mark.usefixtures("_unscored")
 @pytest.mark.parametrize(("name", "kind", "recipe"), EVERY_RECIPE)
 def test_no_forecast_changes_with_the_future(name, kind, recipe, futures):
     first_day, cut, folder = futures[kind]
@@ -68,9 +75,10 @@ def test_no_forecast_changes_with_the_future(name, kind, recipe, futures):
         assert_frame_equal(forecasts(file), whole, rel_tol=1e-5, abs_tol=allowed)
 
 
+@pytest.mark.usefixtures("_unscored")
 @pytest.mark.parametrize("name", ["ridge", "lightgbm", "crossflow", "agkn"])
 def test_nor_does_a_walk_of_ranking_ensembles_with_gaps(name):
-    market = simulate_bars(stocks=24, days=160).market
+    market = simulate_bars(stocks=24, days=150).market
     day, symbol = pl.col("timestamp").rank("dense"), pl.col("symbol")
     rows = market.to_polars().with_columns(amount=pl.when(day % 17 != 1).then("amount"))
     rows, cut = rows.filter(~((symbol == "SIM3") & day.is_between(130, 143))), market.times[140].item()

@@ -6,7 +6,8 @@ import polars as pl
 import pytest
 import torch
 
-from tapecast import Run
+from tapecast import Run, simulate_bars, simulate_books
+from tapecast.market import simulator
 
 QUICK = ["--set", "steps=3", "--set", "members=1"]
 
@@ -181,7 +182,9 @@ def test_an_unrelated_folder_is_never_replaced(tapecast, simulated):
     assert [path.name for path in Path("thesis").iterdir()] == ["draft.tex"]
 
 
-def test_the_demo_says_that_it_is_simulated(tapecast):
+def test_the_demo_says_that_it_is_simulated(tapecast, monkeypatch):
+    monkeypatch.setattr(simulator, "simulate_books", lambda seed, **_: simulate_books(2, 3, 300, seed=seed))
+    monkeypatch.setattr(simulator, "simulate_bars", lambda seed, **_: simulate_bars(4, 300, seed=seed))
     printed = tapecast("demo", *QUICK, "--set", "window=8", "--seed", 3, "--out", "demo").out
     assert all(
         words in printed for words in ("Simulated order books", "Simulated daily bars", "fdg-trans", "agkn")

@@ -84,7 +84,8 @@ def test_errors_are_records_and_are_counted_on_standard_error(folder):
     assert "1 of the lines" in result.stderr
 
 
-def test_forecasts_arrive_while_the_pipe_is_open(folder):
+def test_forecasts_arrive_while_the_pipe_is_open(tmp_path):
+    fitted_model("ridge", "bars").save(folder := tmp_path / "model")
     first, second = tables("bars")[0].partition_by("timestamp")[:2]
     command = [sys.executable, "-m", "tapecast", "stream", folder, "--expect", ",".join(first["symbol"])]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:

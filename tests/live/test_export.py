@@ -1,4 +1,5 @@
 import json
+from copy import deepcopy
 
 import numpy as np
 import onnx
@@ -7,11 +8,12 @@ import pytest
 import torch
 
 from tapecast import Forecaster, InputError, read
+from tapecast.forecaster.online import HORIZONS, OnlineCorrection
 from tapecast.live.export import export
 from tapecast.live.stream import Stream
 from tapecast.models.registry import MODELS
 from tapecast.models.torch import onnx as graphs
-from tests.live.tiny import fitted_model, tables
+from tests.live.tiny import assert_same_forecasts, fitted_model, replay, short_feed, tables
 from tests.small import small
 
 
@@ -39,16 +41,32 @@ def assert_matches_pytorch(file, estimator):
 
 
 # An export takes seconds, so each network has one. Only agkn's recipe changes its graph.
+@pytest.mark.filterwarnings("ignore:The file holds the network without")
 @pytest.mark.parametrize(
     "name", [name for name, model in MODELS.items() if hasattr(model.estimator, "layout")]
 )
-def test_every_network_matches_pytorch_at_any_size(name, tmp_path):
+def test_every_network_matches_pytorch_at_any_size(name, tmp_path, monkeypatch):
     recipe = ["paper"] if name == "agkn" else []
     fitted = fitted_model(name, next(iter(MODELS[name].settings)), *recipe).fitted
+    if name == "tlob":  # its first six layers are one pair of kinds, three times over
+        fitted = deepcopy(fitted)
+        del fitted.estimators[""].members[0].layers[:4]
+        monkeypatch.setattr(graphs, "_exported", {})
     assert export(fitted, tmp_path / "net.onnx") == list(tmp_path.iterdir()) == [tmp_path / "net.onnx"]
     session = assert_matches_pytorch(tmp_path / "net.onnx", fitted.estimators[""])
     assert description(session)["only_for"] is None
     assert b".py" not in (tmp_path / "net.onnx").read_bytes()  # no paths of this machine
+
+
+@pytest.mark.parametrize("engine", ["torch", "onnx"])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("crossflow", "book"), ("fdg-trans", "book"), ("a-bilstm", "bars")]
+)
+def test_either_engine_starts_cold(name, kind, engine):
+    model, live = fitted_model(name, kind), short_feed(kind)
+    stream = Stream(model.fitted, engine=engine)
+    assert stream.engine == engine
+    assert_same_forecasts(replay(stream, live), model.predict(live, all=True))
 
 
 def test_each_stock_and_member_has_its_own_weights_and_unread_inputs_are_left_out(tmp_path):
@@ -64,9 +82,11 @@ def test_each_stock_and_member_has_its_own_weights_and_unread_inputs_are_left_ou
         assert [one.name for one in session.get_inputs()] == ["x", "present"]
 
 
-def test_the_manuals_recipe_turns_outputs_into_forecasts(tmp_path):
-    model, market = fitted_model("crossflow/no-online", "book"), read(tables("book")[1]).steps(20, 180)
-    session = onnxruntime.InferenceSession(export(model.fitted, tmp_path / "net.onnx")[0])
+def test_the_manuals_recipe_gives_the_forecasts_before_their_online_correction(tmp_path, monkeypatch):
+    model, market = fitted_model("crossflow", "book"), read(tables("book")[1]).steps(20, 180)
+    with pytest.warns(UserWarning, match="without its online correction"):
+        session = onnxruntime.InferenceSession(export(model.fitted, tmp_path / "net.onnx")[0])
+    monkeypatch.setattr(OnlineCorrection, "advance", lambda _, outputs, *__: outputs[..., : -len(HORIZONS)])
     about, inputs = description(session), model.fitted.input_maker().run(market)
     known = about["symbols"]
     ids = np.array([known.index(symbol) if symbol in known else len(known) for symbol in market.symbols])
@@ -82,11 +102,6 @@ def test_the_manuals_recipe_turns_outputs_into_forecasts(tmp_path):
     )
     expected = model.predict(market).filter(horizon=5).sort("symbol")
     np.testing.assert_allclose(forecasts, expected["forecast"], atol=1e-7)
-
-
-def test_an_export_says_that_it_lacks_the_online_correction(tmp_path):
-    with pytest.warns(UserWarning, match="without its online correction"):
-        export(fitted_model("crossflow", "book").fitted, tmp_path / "net.onnx")
 
 
 def test_refusals_write_nothing(tmp_path):

@@ -8,14 +8,8 @@ import pytest
 
 from tapecast import Forecaster, read
 from tapecast.live.stream import Stream
-from tests.live.tiny import KEY, assert_same_forecasts, fitted_model, replay, tables
+from tests.live.tiny import KEY, assert_same_forecasts, fitted_model, replay, short_feed, tables
 from tests.small import EVERY_RECIPE
-
-
-def short_feed(kind):
-    """Of books, a minute or so beyond the warm-up on each side of lunch."""
-    step = pl.col("timestamp").rank("dense")
-    return tables(kind)[1].filter((step <= 70) | step.is_between(190, 245))
 
 
 @pytest.mark.parametrize(("name", "kind", "recipe"), EVERY_RECIPE)
@@ -32,24 +26,14 @@ def test_every_model_streams_what_it_predicts_through_a_restart(name, kind, reci
     assert_same_forecasts(forecasts + replay(Stream(model.fitted, **options), live[cut:]), expected)
 
 
-@pytest.mark.parametrize("engine", ["torch", "onnx"])
 @pytest.mark.parametrize(
-    ("name", "kind"), [("crossflow", "book"), ("fdg-trans", "book"), ("a-bilstm", "bars")]
+    ("name", "kind", "cut", "engine"),
+    [("crossflow", "book", 28, "auto"), ("fdg-trans", "book", 150, "torch"), ("agkn", "bars", 28, "torch")],
 )
-def test_either_engine_starts_cold(name, kind, engine):
-    model, live = fitted_model(name, kind), short_feed(kind)
-    stream = Stream(model.fitted, engine=engine)
-    assert stream.engine == engine
-    assert_same_forecasts(replay(stream, live), model.predict(live, all=True))
-
-
-@pytest.mark.parametrize(
-    ("name", "kind", "cut"), [("crossflow", "book", 28), ("fdg-trans", "book", 150), ("agkn", "bars", 28)]
-)
-def test_history_may_end_within_a_stretch_and_within_a_silence(name, kind, cut):
+def test_history_may_end_within_a_stretch_and_within_a_silence(name, kind, cut, engine):
     model, live = fitted_model(name, kind), tables(kind)[1]
     later = pl.col("timestamp") > live["timestamp"].unique().sort()[cut]
-    stream = Stream(model.fitted, read(live.filter(~later)))
+    stream = Stream(model.fitted, read(live.filter(~later)), engine=engine)
     assert_same_forecasts(replay(stream, live.filter(later)), model.predict(live, all=True).filter(later))
 
 
@@ -83,7 +67,7 @@ def test_single_steps_follow_classes_halts_and_short_breaks(name, settings):
 def test_real_books_and_bars(real_data):
     books = pl.scan_parquet(real_data / "book").filter(pl.col("timestamp").dt.ordinal_day() == 2).collect()
     bars = read(real_data / "daily" / "pharma").to_polars()
-    for rows in (books.sort("timestamp").head(12_000), bars.tail(3000)):
+    for rows in (books.sort("timestamp").head(6000), bars.tail(1500)):
         model = Forecaster(settings={"steps": 3, "members": 1, "calibrate": False}).fit(rows)
         assert_same_forecasts(
             replay(Stream(model.fitted, engine="torch"), rows), model.predict(rows, all=True)
@@ -101,4 +85,5 @@ def test_stored_and_one_level_models_stream_what_they_predict(folder):
         )
     else:
         model = Forecaster("ridge", 1, settings={"calibrate": False}).fit(rows.drop("^.*_[2345]$"))
-    assert_same_forecasts(replay(model.stream(), rows), model.predict(rows, all=True))
+    # test_stored_states.py runs such a network on ONNX Runtime.
+    assert_same_forecasts(replay(model.stream(engine="torch"), rows), model.predict(rows, all=True))

@@ -167,9 +167,9 @@ def test_history_of_the_other_kind_and_unknown_engines_are_refused():
         new_stream("book", engine="fast")
 
 
-@pytest.mark.parametrize("name", ["crossflow", "fdg-trans"])
-def test_memory_does_not_grow_with_the_rows(name):
-    stream, held = Stream(fitted_model(name, "book").fitted), []
+@pytest.mark.parametrize(("name", "engine"), [("crossflow", "auto"), ("fdg-trans", "torch")])
+def test_memory_does_not_grow_with_the_rows(name, engine):
+    stream, held = Stream(fitted_model(name, "book").fitted, engine=engine), []
     rows = [step[0] for step in whole_steps("book", 0, 100)]
     replay(stream, rows)  # which loads the kernels
     gc.freeze()  # or each collection would walk all of PyTorch

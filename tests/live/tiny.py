@@ -32,6 +32,12 @@ def tables(kind):
     return rows.filter(place <= 0).drop("place"), rows.filter(place > 0).drop("place")
 
 
+def short_feed(kind):
+    """Of books, a minute or so beyond the warm-up on each side of lunch."""
+    step = pl.col("timestamp").rank("dense")
+    return tables(kind)[1].filter((step <= 70) | step.is_between(190, 245))
+
+
 @cache
 def fitted_model(name, kind, recipe="default"):
     """Uncalibrated, since calibration would shrink so poor a model's forecasts to nothing."""

@@ -3,11 +3,12 @@
 import html
 import json
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path, PurePath
 from typing import Any
 
 import plotly.graph_objects as go
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from plotly.offline import get_plotlyjs
 
 from tapecast.evaluation.backtest import Backtest, backtest
@@ -60,15 +61,20 @@ def write_report(
 def render(sections: Sequence[Section], subject: str, verdict: Sequence[str], **header: Any) -> str:
     """A page. The verdict opens with its headline. `header` has `simulated`, and may replace the defaults."""
     header = {"subject": subject, "verdict": verdict, "skill": None, "note": "", "tiles": ()} | header
+    return _template().render(
+        header, sections=sections, template=TEMPLATE, chart_height=CHART_HEIGHT, plotly=get_plotlyjs()
+    )
+
+
+@cache
+def _template() -> Template:
     assets = PackageLoader("tapecast.report", "assets")
     environment = Environment(
         loader=assets, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(cell=_cell, plain_figure=_plain_figure)
     environment.tests["chart"] = lambda part: isinstance(part, Chart)
-    return environment.get_template("report.html").render(
-        header, sections=sections, template=TEMPLATE, chart_height=CHART_HEIGHT, plotly=get_plotlyjs()
-    )
+    return environment.get_template("report.html")
 
 
 def figures(run: Saved, *, traded: Backtest | None = None) -> dict[str, go.Figure]:

@@ -145,10 +145,10 @@ class _Problem:
         active = self._side * (self._start - self.benchmark)[self._stock] + self._lot / 2
         linear = self._linear + specific * active
         diagonal = np.append(specific + self._curvature, np.full(self._factors, aversion / _SCALE**2))
-        solver = piqp.SparseSolver()
+        solver, places = piqp.SparseSolver(), np.arange(len(diagonal) + 1, dtype=np.int32)
         solver.settings.eps_primal_inf = 1e-9  # by default, exact neutrality is often taken to be impossible
         solver.setup(
-            sparse.diags_array(diagonal, format="csc"),
+            sparse.csc_array((diagonal, places[:-1], places)),  # `diags_array` is slower than a small solve
             np.pad(_SCALE * linear, (0, self._factors)),
             self._exposures,
             self._exposed,
