@@ -128,6 +128,26 @@ def test_an_index_is_read_and_not_forecast_and_the_report_finds_its_lead(feed):
     assert float(row["2 s"]) > 0.4 > 0.15 > abs(float(row["1 s"]))
 
 
+@pytest.mark.parametrize("to_disk", [False, True])
+def test_an_index_that_runs_for_longer_sets_neither_the_step_nor_the_days(to_disk, tmp_path, monkeypatch):
+    quotes, day = quotes_at(at(*range(0, 300, 3))), 86_400
+    seconds = [*range(-day, 900 - day, 5), *range(-5000, 5000, 5), *range(day, day + 900, 5)]
+    index = pl.DataFrame({"timestamp": at(*seconds), "symbol": "IDX", "price": 4000.0})
+    monkeypatch.setattr(by_day, "ROWS_AT_ONCE", 2)
+    source = by_day.read_to_disk([quotes, index], tmp_path) if to_disk else tapecast.read([quotes, index])
+    market = source.steps(0, len(source))
+    assert market.clock.step_ms == 3000
+    assert market.times[[0, -1]].tolist() == at(-3600, 417)  # an hour to warm up, and then until a break
+    assert market.present.sum(0).tolist() == [140, len(market)]
+
+
+@pytest.mark.parametrize(("flows", "helped"), [(None, None), ("mine", False)])
+def test_the_skill_in_the_trades_sides_is_not_credited_to_the_users_inputs(feed, flows, helped):
+    run = tapecast.evaluate(feed[:2], "ridge", horizon=1, every="1s", flows=flows, jobs=1)
+    assert run.metrics["verdict"]["skill"]
+    assert run.metrics["verdict"]["features_help"] is helped
+
+
 def test_trades_never_reach_an_earlier_forecast(feed):
     assert tapecast.audit(feed, "ridge", horizon=1, every="1s", flows="mine", cuts=2).leak is None
 
@@ -176,8 +196,9 @@ def test_a_trade_waits_for_the_snapshot_that_shows_its_effect(offset, every, tmp
     signed = market.extras["signed_amount"][1:, 0] / market.price[1:, 0]
     within = ~market.starts[1:]
     np.testing.assert_allclose(signed[within], 100 * np.diff(market.price[:, 0])[within], atol=0.01)
-    verdict = tapecast.evaluate(market, "ridge", horizon=1, jobs=1).metrics["verdict"]
-    assert (verdict["skill"], verdict["leak"]) == (False, False)
+    run = tapecast.evaluate(market, "ridge", horizon=1, jobs=1)
+    assert run.leaderboard["r2_percent"].max() < 1
+    assert not run.metrics["verdict"]["leak"]
 
     model = tapecast.Forecaster("ridge", 2, settings={"calibrate": False}).fit(market)
     rows, found = sorted(quotes.to_dicts() + trades.to_dicts(), key=lambda row: row["timestamp"]), []

@@ -24,6 +24,7 @@ from tapecast.forecaster.fitting import own_model_symbols
 from tapecast.forecaster.model import ModelSpec
 from tapecast.forecaster.specify import specify
 from tapecast.labels import ReturnLabel, forecastable, horizon_ladder
+from tapecast.market.extras.trades import SIGNED_AMOUNT
 from tapecast.market.reading import as_source
 from tapecast.market.store import Source, StoredMarket, fingerprint, part_bounds
 from tapecast.market.time.spans import Length, ends_of
@@ -203,7 +204,8 @@ def plan_models(
         for name, own in settings.items()
     }
     # What the user's own inputs add shows only beside the same model without them.
-    twins = {name: f"{name}/{NO_FEATURES}" for name, plan in plans.items() if explain and plan.spec.features}
+    readers = [name for name, plan in plans.items() if explain and set(plan.spec.features) - {SIGNED_AMOUNT}]
+    twins = {name: f"{name}/{NO_FEATURES}" for name in readers}
     plans |= {twin: replace(plans[name], spec=checked(name, twin)) for name, twin in twins.items()}
     return plans, twins
 

@@ -15,7 +15,7 @@ from tapecast.labels import ReturnLabel, as_traded, check_label, horizon_steps
 from tapecast.labels.direction import settled_thresholds
 from tapecast.labels.horizons import FEWEST_STEPS, check_reach, warm_up_steps
 from tapecast.labels.returns import check_entry
-from tapecast.market.extras.trades import plain_symbols
+from tapecast.market.extras.trades import SIGNED_AMOUNT, plain_symbols
 from tapecast.market.formulas.compute import SavedFormulas
 from tapecast.market.market import Array, Market
 from tapecast.market.time.calendars import next_trading_day
@@ -43,7 +43,8 @@ def specify(name: str, market: Market, options: FitOptions) -> ModelSpec:
     check_reach(market, history, ReturnLabel(horizons[-1], options.entry).reach)
     # A symbol that appears or joins the universe only later must leave no trace on the fit.
     seen = market.eligible.any(0) | (market.present.any(0) & np.isin(market.symbols, indices))
-    features = market.features if shared.features else ()
+    built_in = (SIGNED_AMOUNT,) * model.reads_features  # it comes with the trades, and is not the user's own
+    features = tuple(one for one in market.features if shared.features or one in built_in)
     if features and not model.reads_features:
         raise InputError(
             f"{model.name} cannot read your inputs ({listed(features)}). Choose another model, or "

@@ -1,6 +1,7 @@
 """Tables that stand beside order books: single trades, and the plain prices of an index or a future."""
 
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
@@ -20,6 +21,10 @@ SIGNS |= dict.fromkeys(("sell", "s", "ask", "a", "-1", "2", "卖", "卖盘"), -1
 SIGNS |= dict.fromkeys(("", "0", "n", "u", "none", "unknown", "中性盘"), 0.0)
 # A plain price is quoted this close on both sides, as no real book is.
 PLAIN_SPREAD = 1e-9
+
+
+def is_plain(bid: Any, ask: Any) -> Any:
+    return (bid < ask) & (ask < bid * (1 + 2 * PLAIN_SPREAD))
 
 
 def has_one_price(raw: Raw, options: ReadOptions) -> bool:

@@ -11,6 +11,7 @@ import polars as pl
 
 from tapecast.errors import InputError, option
 from tapecast.io.notes import Notes
+from tapecast.io.trades import is_plain
 from tapecast.market.cleaning.book_table import QuoteJudge, duplicates
 from tapecast.market.cleaning.faults import HIGHEST_PRICE
 from tapecast.market.market import BOOK_FIELDS, DAY_MS, Array, Clock, Market
@@ -52,12 +53,21 @@ class BookCleaner:
         """The table's symbols are positions in `symbols`. None if no row is usable."""
         symbols, notes = self._symbols, self._notes
         rows = self._judge.usable(table)
+        times, symbol_ids = (table[name].to_physical().to_numpy()[rows] for name in ("timestamp", "symbol"))
+        plain = is_plain(table["bid_price_1"].to_numpy(), table["ask_price_1"].to_numpy())[rows]
+        if not (self._clock or plain.all()):
+            gaps = rule.earliest_gaps((times[~plain] + 999) // 1000, symbol_ids[~plain])
+            self._clock = rule.clock_of("book", rule.book_rhythm(gaps)[0], self._break_ms)
+        clock = self._clock or rule.clock_of("book", _HOUR_MS)
+        if (
+            plain.any()
+        ):  # an index's file often runs for longer than the books, and must not set the test days
+            books = np.append(np.sort(times[~plain]), np.iinfo(np.int64).max)
+            near = books[np.searchsorted(books, times - 1000 * clock.break_ms)] <= times + 1000 * _HOUR_MS
+            notes.count("plain prices far from any book's hours", int((~near).sum()))
+            rows, times, symbol_ids = rows[near], times[near], symbol_ids[near]
         if not len(rows):
             return None
-        times, symbol_ids = (table[name].to_physical().to_numpy()[rows] for name in ("timestamp", "symbol"))
-        clock = self._clock = self._clock or rule.clock_of(
-            "book", rule.book_rhythm(rule.earliest_gaps((times + 999) // 1000, symbol_ids))[0], self._break_ms
-        )
         if len(copies := duplicates(table, rows, times, symbol_ids, clock)):
             notes.count("exact duplicates", len(copies))
             rows, times, symbol_ids = (np.delete(values, copies) for values in (rows, times, symbol_ids))

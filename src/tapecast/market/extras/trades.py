@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ from tapecast.io.files import find_files, is_path
 from tapecast.io.keyed import Keyed, named_sources, read_keyed, tables_in
 from tapecast.io.notes import Notes
 from tapecast.io.raw import Raw
-from tapecast.io.trades import PLAIN_SPREAD, PRICE, SIDE, SIGNS, SIZE
+from tapecast.io.trades import PRICE, SIDE, SIGNS, SIZE, is_plain
 from tapecast.io.vendors import databento
 from tapecast.market.by_symbol import Spellings
 from tapecast.market.extras.known import known_rows
@@ -218,5 +219,5 @@ def plain_symbols(market: Market) -> list[str]:
     if market.kind == "bars":
         return []
     first = market.present.argmax(0), np.arange(len(market.symbols)), 0
-    is_plain = market.fields["ask_price"][first] / market.fields["bid_price"][first] < 1 + 2 * PLAIN_SPREAD
-    return [symbol for symbol, plain in zip(market.symbols, is_plain, strict=True) if plain]
+    plain = is_plain(market.fields["bid_price"][first], market.fields["ask_price"][first])
+    return list(compress(market.symbols, plain))
