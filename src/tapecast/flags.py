@@ -47,9 +47,11 @@ class Options:
     def take(cls, keywords: dict[str, Any]) -> dict[str, Any]:
         """Remove this record's keywords from these, and return them under the names of their fields."""
         for synonym in cls.synonyms.keys() & keywords.keys():
-            if (name := cls.synonyms[synonym]) in keywords:
+            name, given = cls.synonyms[synonym], keywords.pop(synonym)
+            if keywords.get(name) is None:
+                keywords[name] = given
+            elif given is not None:
                 raise InputError(f"The keywords {synonym!r} and {name!r} mean the same. Give one of them.")
-            keywords[name] = keywords.pop(synonym)
         return {field.name: keywords.pop(field.name) for field in fields(cls) if field.name in keywords}
 
     @classmethod

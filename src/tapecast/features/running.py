@@ -47,9 +47,8 @@ class Running:
     def mean(self, values: Array, half_life: float, count: Array | None = None) -> Array:
         """Exponentially weighted. It starts from 0 or, given the `count` so far, as a plain mean."""
         count = np.full(self._present.shape, np.inf) if count is None else count
-        return _mean(
-            self._present, values.astype(np.float64, copy=False), count, rate_of(half_life), self._next()
-        )
+        values = np.ascontiguousarray(values, np.float64)
+        return _mean(self._present, values, count, rate_of(half_life), self._next())
 
     def _next(self) -> Array:
         self._calls += 1

@@ -243,6 +243,7 @@ class LiveTrades:
             if time > 1000 * step
         ]
         self._pending = [one for one in self._pending if one[0] <= 1000 * step]
+        self._snapshots = [one for one in self._snapshots if one[0] <= 1000 * step]
         return dropped
 
     def attach(self, step: Step) -> Step:

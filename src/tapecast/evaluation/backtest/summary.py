@@ -85,9 +85,7 @@ class Execution(TypedDict):
     filled_percent: float  # of what rested
     schedule: OrderCost  # half of the slices cross the spread at their start, and half at their end
     resting: OrderCost  # a slice rests at the best price, and what is left of it crosses at its end
-    forecast: (
-        OrderCost  # it crosses at its start if the price is forecast to move against it, or else at its end
-    )
+    forecast: OrderCost  # it crosses at its start if the forecast is against it, and else at its end
 
 
 class Result(TypedDict):

@@ -111,9 +111,7 @@ class _Book:
         if rows.is_empty():
             return rows
         rows = rows.with_columns(pl.lit(np.nan).alias(name) for name in _IDS if name not in rows)
-        instants = rows["timestamp"].to_physical() - offsets_of(
-            rows
-        )  # local times run backwards when the clocks do
+        instants = rows["timestamp"].to_physical() - offsets_of(rows)  # local times can run backwards
         updates = [column.to_numpy(writable=True) for column in (instants, *rows[_UPDATE_COLUMNS])]
         held = self._counts.max()
         ladder = np.empty((2, 2, held + len(rows)))
