@@ -16,6 +16,10 @@ settings.load_profile("quick")
 gc.set_threshold(500_000)  # as in the command: imports make many objects and no garbage
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk every library
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real market data, which is not part of the project."""

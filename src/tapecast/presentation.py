@@ -46,7 +46,9 @@ def number(value: Any, style: str) -> str:
         return MISSING
     if isinstance(value, list):
         return " to ".join(number(end, style) for end in value)
-    return f"{Decimal(format(value, style)):f}" if style.endswith("g") else format(value, style)
+    if style.endswith("g"):
+        return format(Decimal(format(value, style.lstrip(","))), ",f" if "," in style else "f")
+    return format(value, style)
 
 
 def filled(records: Iterable[Mapping[str, Any]], columns: Row) -> list[Row]:

@@ -1,4 +1,5 @@
 import json
+import re
 from datetime import datetime
 from pathlib import Path
 
@@ -161,3 +162,16 @@ def test_audit_exits_1_only_on_a_leak(tapecast, simulated, monkeypatch):
         "Look-ahead: the forecast for SIM0"
         in tapecast("audit", simulated.bars, "--model", "ridge", status=1).out
     )
+
+
+@pytest.mark.parametrize("scale", [1e-7, 1e6])
+def test_no_price_or_order_is_printed_with_an_exponent(tapecast, simulated, scale):
+    bars = pl.read_csv(simulated.bars).with_columns(pl.col("open", "high", "low", "close", "amount") * scale)
+    bars.write_parquet("bars.parquet")
+    pl.DataFrame({"symbol": ["SIM1"], "shares": [0]}).write_csv("held.csv")
+    tapecast("train", "bars.parquet", "--model", "ridge", "--set", "members=1", "--out", "model")
+    orders = "--holdings", "held.csv", "--cash", 1e5 * scale, "--top", 1, "--rules", "none"
+    for words in (["inspect"], ["predict", "model"], ["predict", "model", *orders]):
+        printed = tapecast(*words, "bars.parquet").out
+        assert "SIM" in printed
+        assert not re.search(r"\de[+-]\d", printed)

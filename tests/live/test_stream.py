@@ -180,6 +180,5 @@ def test_memory_does_not_grow_with_the_rows(name, engine):
         gc.collect()
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    gc.unfreeze()
     # A leak grows every day. The interpreter's own tables grow on some, by chance.
     assert min(np.diff(held)) < 8 * len(rows)  # less than a pointer per row

@@ -17,6 +17,7 @@ from tapecast.fit_options import EvaluationOptions, FitOptions
 from tapecast.flags import flag
 from tapecast.names import name_list
 from tapecast.outputs import TABLES, check_file, check_folder, work_folder
+from tapecast.presentation import filled, number
 from tapecast.read_options import ReadOptions
 from tapecast.trading.options import OrderOptions
 
@@ -27,6 +28,14 @@ ModelFolder = Annotated[Path, argument("MODEL", "A folder written by `tapecast t
 # A model remembers the rest.
 Reading = Annotated[ReadOptions, Without("every", "break_after", "features", "flows", "formula", "formulas")]
 _MOST_ROWS_SHOWN = 1000
+_ORDERS = {
+    "Symbol": "{symbol}",
+    "Action": "{action}",
+    "Shares": "{shares:,.10g}",
+    "Last close": "{price:.6g}",
+    "Forecast": "{forecast:+.3%}",
+    "Position": "{position:,.10g}",
+}
 
 
 def train(
@@ -101,8 +110,10 @@ def predict(
         output.print({"out": out, "rows": len(table)}, written)
     elif output.as_json:
         typer.echo(table.write_json())
+    elif holdings and table.is_empty():
+        typer.echo("No orders: no trade is due, worth its cost, and covered by --cash.")
     elif holdings:
-        _print_orders(table)
+        _print_rows(filled(table.to_dicts(), _ORDERS))
     elif every_row and len(table) > _MOST_ROWS_SHOWN:
         _print_forecasts(table.tail(20), daily=spec.clock.daily)
         note(f"These are the last 20 of {len(table):,} forecasts. --out FILE or --json gives all.")
@@ -172,30 +183,12 @@ def _print_forecasts(table: "pl.DataFrame", *, daily: bool) -> None:
             "Forecast": f"{row['forecast']:+.3%}",
             "Interval": f"{row['lower']:+.2%} to {row['upper']:+.2%}",
             **{name: f"{row[name]:.2%}" for name in row if name.startswith(("q0.", "volatility"))},
-            "Price": f"{row['price']:.6g}",
+            "Price": number(row["price"], ".6g"),
             **{name[2:].title(): f"{row[name]:.0%}" for name in row if name.startswith("p_")},
         }
         for row in table.iter_rows(named=True)
     ]
     _print_rows(rows)
-
-
-def _print_orders(table: "pl.DataFrame") -> None:
-    rows = [
-        {
-            "Symbol": row["symbol"],
-            "Action": row["action"],
-            "Shares": f"{row['shares']:,.10g}",
-            "Last close": f"{row['price']:.6g}",
-            "Forecast": "none" if row["forecast"] is None else f"{row['forecast']:+.3%}",
-            "Position": f"{row['position']:,.10g}",
-        }
-        for row in table.iter_rows(named=True)
-    ]
-    if rows:
-        _print_rows(rows)
-    else:
-        typer.echo("No orders: no trade is due, worth its cost, and covered by --cash.")
 
 
 def _print_rows(rows: list[dict[str, str]]) -> None:

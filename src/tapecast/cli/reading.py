@@ -9,6 +9,7 @@ from tapecast.cli.options import Data, Output, Printed, note
 from tapecast.errors import InputError
 from tapecast.flags import flag
 from tapecast.outputs import MARKETS, TABLES, check_file
+from tapecast.presentation import number
 from tapecast.read_options import ReadOptions
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ def _described(summary: dict[str, Any]) -> str:
         "Rows": [f"{summary['rows_read']:,} read, {summary['rows']:,} on the clock"],
         "Symbols": [
             f"{row['symbol']:{width}}  {row['rows']:>9,} rows  "
-            f"{row['first']} to {row['last']}  last price {row['price']:.8g}"
+            f"{row['first']} to {row['last']}  last price {number(row['price'], '.8g')}"
             for row in summary["symbols"]
         ],
         "Columns": [", ".join(renamed[first : first + 4]) for first in range(0, len(renamed), 4)],
@@ -143,8 +144,8 @@ def _findings(notes: Mapping[str, Any]) -> dict[str, list[str]]:
     }
 
 
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _summary(market: "Market") -> dict[str, Any]:

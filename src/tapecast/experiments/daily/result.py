@@ -11,7 +11,7 @@ import polars as pl
 from tapecast.experiments.daily.record import COVERAGE, EXCESS, RANK_IC, Promise, Scores
 from tapecast.market.market import Array
 from tapecast.outputs import write_text
-from tapecast.presentation import Chart, Section, Table
+from tapecast.presentation import Chart, Section, Table, number
 from tapecast.report.page import render
 from tapecast.report.style import PALETTE, add_dated_line, new_figure
 
@@ -102,4 +102,4 @@ class Evening:
 
 
 def _text(cell: str | float) -> str:
-    return cell if isinstance(cell, str) else f"{cell:,.10g}"
+    return cell if isinstance(cell, str) else number(cell, ",.10g")
