@@ -138,6 +138,16 @@ def test_a_run_is_short_to_print_and_gives_its_leaderboard_and_charts():
     ]  # one model, and it is ridge
 
 
+def test_stocks_models_are_listed_by_what_they_earn_and_not_by_r2_from_the_close():
+    simulation = simulate_bars(stocks=12, days=300, signal=0.15)
+    truth = np.nan_to_num(simulation.expected(1))
+    blurred = (truth + np.random.default_rng(0).normal(0, 2 * truth.std(), truth.shape)) / 5
+    board = make_run(simulation.market, {("blurred", 1): blurred, ("overstated", 1): 4 * truth}).leaderboard
+    assert board["model"].to_list() == ["overstated", "blurred", "no-change"]
+    assert board["long_short_bp"].is_sorted(descending=True)
+    assert board["r2_percent"][0] < 0 < board["r2_percent"][1]
+
+
 def test_importance_is_the_mean_over_fits_in_the_metrics_the_terminal_and_the_report(tmp_path, capsys):
     market = simulate_bars(stocks=2, days=40).market
     plain = make_run(market, {("m", 1): np.zeros((40, 3))})

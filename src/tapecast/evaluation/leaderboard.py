@@ -12,6 +12,7 @@ from tapecast.evaluation.scoring.metrics import (
     IN_INTERVAL,
     IN_QUANTILES,
     LOG_LOSS,
+    LONG_SHORT,
     METRICS,
     PINBALL,
     R2,
@@ -41,13 +42,14 @@ def entry_price(entry: str) -> str:
 
 
 def ranked_scores(metrics: Metrics) -> dict[int, list[Score]]:
-    """The scores of each horizon, highest R² first. Scores with no unit follow, by rank IC."""
+    """The scores of each horizon, by long-short return or else R². Any without it follow, by rank IC."""
 
     def order(score: Score) -> tuple[int, int, float]:
-        r2 = R2.of(score)
-        tier = 1 if r2 is None else 2 if score["model"] == NO_CHANGE and unitless_only else 0
-        return score["horizon"], tier, -((RANK_IC.of(score) or 0) if r2 is None else r2)
+        figure = lead.of(score)
+        tier = 1 if figure is None else 2 if score["model"] == NO_CHANGE and unitless_only else 0
+        return score["horizon"], tier, -((RANK_IC.of(score) or 0) if figure is None else figure)
 
+    lead = LONG_SHORT if any(map(LONG_SHORT.test_of, metrics["scores"])) else R2
     unitless_only = not any(map(R2.test_of, metrics["scores"]))
     horizons: dict[int, list[Score]] = {}
     for score in sorted(metrics["scores"], key=order):

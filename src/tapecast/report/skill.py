@@ -150,10 +150,8 @@ def _by_day(context: ReportContext) -> list[Chart]:
     daily: dict[str, dict[str, float | None]] = {}
     found = context.tallies.evidence(metric)
     for model in (score["model"] for score in context.shown if score["model"] in found):
-        evidence, style = (
-            found[model],
-            {"name": model, "line": {"color": context.colour(model), "width": 1.5}},
-        )
+        evidence = found[model]
+        style = {"name": model, "line": {"color": context.colour(model), "width": 1.5}}
         added, weight = (pl.Series(np.add.reduceat(one, starts)) for one in (evidence.added, evidence.weight))
         daily[model] = dict(zip(map(str, days), (added / weight).fill_nan(0), strict=True))
         mean = added.rolling_sum(ROLLING_DAYS) / weight.rolling_sum(ROLLING_DAYS)
