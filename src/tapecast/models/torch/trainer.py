@@ -33,10 +33,14 @@ Batch = tuple[tuple[Tensor, ...], Tensor, Tensor]
 class Examples:
     """Windows or chunks, gathered on demand."""
 
-    count: int
+    steps: Array  # at which each one ends
     per_batch: int
     gather: Callable[[Array], Batch]
     rows_each: int = 1
+
+    @property
+    def count(self) -> int:
+        return len(self.steps)
 
 
 class _AsTrained(nn.Module):
