@@ -38,23 +38,15 @@ def test_members_hold_out_whole_days_from_the_latest_back():
     ]
 
 
-def test_members_half_lives_run_from_twice_the_recent_days_to_half(monkeypatch):
-    def half_lives(**settings):
-        settings = FitSettings(members=3, validation=0.25, calibrate=False, **settings)
+def test_members_learn_from_histories_between_all_days_and_the_recent_ones(monkeypatch):
+    def days_learned(**settings):
+        settings = FitSettings(members=3, validation=0.1, calibrate=False, **settings)
         parts = member_parts(MARKET, MARKET.present, settings, 1)
-        assert [part.recency[-1] for part in parts] == [1, 1, 1]
-        return [1 / np.log2(part.recency[800] / part.recency[0]) for part in parts]
+        return [len({*range(part.first, 8000)} - {*range(8000)[part.held_out]}) / 800 for part in parts]
 
-    assert half_lives(recent_days=2) == pytest.approx(250_000 / 1600 * np.array([2, 1, 0.5]))  # too few rows
+    assert days_learned(recent_days=2) == days_learned() == [9, 9, 9]  # too few rows to spare any
     monkeypatch.setattr(splits, "_RECENT_ROWS", 0)
-    assert half_lives(recent_days=2) == pytest.approx([4, 2, 1])
-
-
-def test_a_long_history_holds_out_no_more_of_its_recent_days(monkeypatch):
-    monkeypatch.setattr(splits, "_RECENT_ROWS", 0)
-    settings = FitSettings(members=2, validation=0.4, calibrate=False, recent_days=2)
-    parts = member_parts(MARKET, MARKET.present, settings, 1)
-    assert [part.held_out for part in parts] == [slice(7200, 8000), slice(6400, 7200)]
+    assert days_learned(recent_days=2) == pytest.approx([9, 20**0.5, 2], abs=0.01)
 
 
 def test_with_few_outcomes_every_step_is_held_out_once():

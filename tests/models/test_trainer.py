@@ -31,9 +31,7 @@ def test_losses_follow_their_formulas_and_skip_missing_labels(kind, seed, delta)
 
 def constant_labels(value):
     return Examples(
-        np.arange(40),
-        10,
-        lambda at: ((torch.ones(len(at), 1),), torch.full((len(at), 1), value), torch.ones(len(at))),
+        40, 10, lambda at: ((torch.ones(len(at), 1),), torch.full((len(at), 1), value), torch.ones(len(at)))
     )
 
 

@@ -1,7 +1,7 @@
 """Fit a model on a market: labels, members, then calibration. It sees nothing beyond that market."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,7 +116,7 @@ def fit_member(
     split = train_val_split(
         training.inputs, training.weights, training.encoded, task.labels, block, seed, smooth_with
     )
-    split = replace(split, recency=part.recency)
+    split.labels[: part.first] = np.nan
     if any(
         np.isnan(one[..., at]).all() for one in (split.labels, split.held_out_labels) for at in task.asked
     ):

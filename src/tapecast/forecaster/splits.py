@@ -15,7 +15,7 @@ from tapecast.models.settings import FitSettings
 
 _CALIBRATION_OUTCOMES = 2000  # that do not overlap
 _CALIBRATION_ROWS = {"book": 100_000, "bars": 0}  # one or two days of a book can mislead
-_RECENT_ROWS = 250_000  # the fewest that count as recent
+_RECENT_ROWS = 250_000  # the fewest to which a member's history is cut
 _SMOOTHED_FROM = 50  # steps of horizon
 _SMOOTHING_ROWS = 150_000
 _SMOOTHING_PENALTY = 0.1
@@ -33,36 +33,29 @@ def with_shorter_horizons(horizons: Sequence[int], extra: Sequence[int]) -> tupl
 class Part(NamedTuple):
     """The steps of one member."""
 
+    first: int  # of those that it learns from
     held_out: slice
-    recency: Array | None = None  # of every step
 
 
 def member_parts(market: Market, labelled: Array, settings: FitSettings, reach: int) -> list[Part]:
     """`labelled` is `[step, symbol]`, and `reach` the steps after which an outcome is known."""
     rows, members = labelled.sum(1), settings.members
-    half_lives = _half_lives(market, rows, settings)
-    # Of a long history only the recent part counts, so blocks are a share of that part.
-    share = settings.validation * min(half_lives.mean() / rows.sum(), 1)
     # A block must outlast the labels' reach to hold an outcome, and calibration needs many outcomes.
-    share = max(share, min(2.5 * reach / np.count_nonzero(rows), 0.45))
+    share = max(settings.validation, min(2.5 * reach / np.count_nonzero(rows), 0.45))
     if settings.calibrate and members > 1:
         wanted = max(_CALIBRATION_OUTCOMES * reach, _CALIBRATION_ROWS[market.kind])
         share = max(share, min(wanted / rows.sum(), 1, members / 4) / members)
-    parts = []
-    for block, half_life in zip(held_out_blocks(market, labelled, members, share), half_lives, strict=True):
+    blocks = held_out_blocks(market, labelled, members, share)
+    if settings.recent_days is None or members == 1:
+        return [Part(0, block) for block in blocks]
+    # Markets drift, and no one knows when, so the members average over lengths of history.
+    recent = np.isin(market.days, np.unique(market.days[rows > 0])[-settings.recent_days :])
+    fewest, parts = max(rows[recent].sum(), _RECENT_ROWS), []
+    for block, kept in zip(blocks, np.geomspace(max(rows.sum(), fewest), fewest, members), strict=True):
         own = rows.copy()
         own[block] = 0
-        later = own.sum() - own.cumsum()
-        parts.append(Part(block, 0.5 ** (later / half_life) if settings.recent_days else None))
+        parts.append(Part(int((own[::-1].cumsum() > kept + 1).sum()), block))
     return parts
-
-
-def _half_lives(market: Market, rows: Array, settings: FitSettings) -> Array:
-    """In rows, the longest first. No one knows how fast a market drifts, so each member has its own."""
-    if settings.recent_days is None:
-        return np.full(settings.members, np.inf)
-    recent = np.isin(market.days, np.unique(market.days[rows > 0])[-settings.recent_days :])
-    return np.asarray(max(rows[recent].sum(), _RECENT_ROWS) * np.geomspace(2, 0.5, settings.members))
 
 
 def held_out_blocks(market: Market, labelled: Array, members: int, share: float) -> list[slice]:

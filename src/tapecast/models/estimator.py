@@ -43,14 +43,6 @@ class TrainValSplit:
     held_out: slice
     held_out_labels: Array  # for those steps alone; none ends after them
     seed: int
-    recency: Array | None = None  # how much each step counts: 1 for the latest, and less for older ones
-
-    @property
-    def weights_by_age(self) -> Array:
-        """`weights` times `recency`, still about 1."""
-        if self.recency is None:
-            return self.weights
-        return np.asarray(self.weights * self.recency[:, None] / self.recency.mean())
 
 
 class Checkpoint(TypedDict):

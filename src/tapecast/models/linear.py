@@ -57,7 +57,7 @@ class Ridge(TabularEstimator):
         return None if self.task.schema.places("signed") else super()._mirror
 
     def regressor(self, split: TrainValSplit, column: int) -> Array:
-        samples = self.sample_in_parts(split.inputs.values, split.labels, split.weights_by_age, column)
+        samples = self.sample_in_parts(split.inputs.values, split.labels, split.weights, column)
         parts = (part._replace(values=self._design(part.values)) for part in samples)
         # For a label with a direction, the intercept would be the training days' drift.
         if self.settings.inputs != "levels" and self.task.labels[column].mirror_sign < 0:

@@ -58,7 +58,7 @@ class FitSettings(Settings):
     validation: Share = 0.15
     """The share of the training days in such a block. It grows, up to a quarter, if outcomes are few."""
     recent_days: Count | None = None
-    """Weigh rows by age. The members' half-lives run from twice this many days down to half as many."""
+    """The last member learns from only so many of the latest days, the first from all, the others between."""
     extra_horizons: Horizons = (5, 10, 20, 40, 100)
     """Books: further horizons to learn, in steps. Short ones have far more signal."""
     mirror: bool = True

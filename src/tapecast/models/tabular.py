@@ -41,7 +41,7 @@ class TabularEstimator(Estimator):
         values, block, member = split.inputs.values, split.held_out, []
         whole = partial(self.sample_in_parts, size=split.weights.size)
         for column in self.task.asked:
-            (training,) = whole(values, split.labels, split.weights_by_age, column)
+            (training,) = whole(values, split.labels, split.weights, column)
             (held_out,) = whole(values[block], split.held_out_labels, split.weights[block], column)
             member.append(self.fit_regressor(training, held_out, split.seed))
         return Fit(member)

@@ -17,7 +17,6 @@ from tapecast.market.market import Array
 from tapecast.models.estimator import Estimator, Fit, InferenceSession, Task, TrainValSplit, too_few_rows
 from tapecast.models.settings import NetworkSettings
 from tapecast.models.torch.devices import fixed_threads, torch_device
-from tapecast.models.torch.drift import Drift
 from tapecast.models.torch.ensemble import Engine, Ensemble, Mirror, torch_engine
 from tapecast.models.torch.onnx import Axes, onnx_engine, onnx_graph
 from tapecast.models.torch.trainer import Batch, Examples, train
@@ -101,14 +100,11 @@ class NetworkEstimator(Estimator):
         spread = [one / label.loss_weight for one, label in zip(spread, self.task.labels, strict=True)]
         with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(split.seed)
-            network = trained = self._new_member()
-            if split.recency is not None:
-                drift = Drift(self.shape.inputs).to(self.device)
-                training, trained = drift.examples(training, split.recency), nn.ModuleList([network, drift])
+            network = self._new_member()
             forward = self.ensemble_of([network]).forward_in_training
             scales = torch.tensor(spread, dtype=torch.float32, device=self.device).clamp(min=1e-3)
             curve = train(
-                self.task.name, trained, forward, training, held_out, scales, self.settings, split.seed
+                self.task.name, network, forward, training, held_out, scales, self.settings, split.seed
             )
         return Fit(network, curve)
 
@@ -157,14 +153,14 @@ class NetworkEstimator(Estimator):
     def onnx(self) -> tuple[Any, dict[str, Any]]:
         return onnx_graph(self), {"layout": self.layout, "columns": self.shape.names}
 
-    def batches(self, steps: Array, per_batch: int, gather: Callable[[Array], tuple[Array, ...]]) -> Examples:
+    def batches(self, count: int, per_batch: int, gather: Callable[[Array], tuple[Array, ...]]) -> Examples:
         """`gather` gives the ensemble's arguments for some examples, then their labels and weights."""
 
         def batch(at: Array) -> Batch:
             *arguments, labels, weights = self.tensors(*gather(at))
             return tuple(arguments), labels, weights
 
-        return Examples(steps, max(per_batch, 2), batch)
+        return Examples(count, max(per_batch, 2), batch)
 
     def tensors(self, *arrays: Array) -> list[torch.Tensor]:
         return [torch.from_numpy(array).to(self.device) for array in arrays]

@@ -57,7 +57,7 @@ class SequenceEstimator(NetworkEstimator):
 
         fitting = _ROWS_PER_BATCH[self.task.kind] // (len(ids) * length)
         per_batch = min(self.settings.batch, fitting, max(len(steps) // _FEWEST_BATCHES, _FEWEST_CHUNKS))
-        return replace(self.batches(steps[:, -1], per_batch, gather), rows_each=len(ids) * length)
+        return replace(self.batches(len(steps), per_batch, gather), rows_each=len(ids) * length)
 
     def ensemble_of(self, members: Sequence[nn.Module]) -> Ensemble:
         return SequenceEnsemble(members, self.mirror)

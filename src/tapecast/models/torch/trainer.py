@@ -33,14 +33,10 @@ Batch = tuple[tuple[Tensor, ...], Tensor, Tensor]
 class Examples:
     """Windows or chunks, gathered on demand."""
 
-    steps: Array  # at which each one ends
+    count: int
     per_batch: int
     gather: Callable[[Array], Batch]
     rows_each: int = 1
-
-    @property
-    def count(self) -> int:
-        return len(self.steps)
 
 
 class _AsTrained(nn.Module):

@@ -50,7 +50,7 @@ class WindowEstimator(NetworkEstimator):
             x = stock_windows(inputs, steps[at], columns[at], self.settings.window, modes[at])
             return x, labels[steps[at], columns[at]], weights[steps[at], columns[at]]
 
-        return self.batches(steps, self.settings.batch, gather)
+        return self.batches(len(steps), self.settings.batch, gather)
 
     def ensemble_of(self, members: Sequence[nn.Module]) -> Ensemble:
         return WindowEnsemble(members, self.mirror, window_scaling(self.task.schema).to(self.device))
@@ -101,7 +101,7 @@ class PanelEstimator(WindowEstimator):
             windows = panel_windows(inputs, steps[at], self.settings.window)
             return *windows, ids, labels[steps[at]], weights[steps[at]]
 
-        return self.batches(steps, self.settings.batch // len(ids), gather)
+        return self.batches(len(steps), self.settings.batch // len(ids), gather)
 
     def example_arguments(self, stocks: int, count: int) -> tuple[Array, ...]:
         window, ids = self.settings.window, np.arange(stocks, dtype=np.int64) % (self.shape.stocks + 1)

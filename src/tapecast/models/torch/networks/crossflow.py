@@ -18,6 +18,7 @@ from tapecast.models.torch.sequence import SequenceEstimator
 
 _LOGIT_LIMIT, _ALONE_SHARE = 6.0, 0.05
 _NETWORK_ALONE_FROM = 500_000  # training rows
+_SHORT_HORIZON = 10  # steps
 Chunk = Annotated[int, Field(ge=1, le=2048)]
 
 
@@ -54,7 +55,7 @@ class CrossflowSettings(NetworkSettings):
     deep: bool = False
     """Add a second gated layer before stocks read each other."""
     linear: bool = True
-    """Average the network with a ridge regression, which counts more the fewer the rows are."""
+    """Average the network with a ridge regression, which counts more for few rows and long horizons."""
     gated: bool = True
     """False, as in models saved by version 0.1, makes the first layer a tanh that cannot bypass the LSTM."""
     read_inputs: bool = False
@@ -183,6 +184,14 @@ def crossflow(settings: CrossflowSettings, shape: Shape) -> Crossflow:
     return (EarlierCrossflow if earlier else Crossflow)(settings, shape)
 
 
+def _network_share(rows: int, horizon: int) -> float:
+    """Beside ridge's. It is a rule, since held-out rows of the same days flatter the network.
+
+    Long outcomes overlap and are mostly noise, so there the network never has the whole share.
+    """
+    return min((rows / _NETWORK_ALONE_FROM) ** (1 / 3), (_SHORT_HORIZON / horizon) ** 0.15, 1)
+
+
 class CrossflowEstimator(SequenceEstimator):
     settings: CrossflowSettings
 
@@ -194,11 +203,11 @@ class CrossflowEstimator(SequenceEstimator):
 
     @torch.no_grad()
     def _average_with_ridge(self, network: Crossflow, split: TrainValSplit) -> None:
-        # The network's share is a rule, since held-out rows of the same days flatter it.
-        share = min(has_label(split.labels).sum() / _NETWORK_ALONE_FROM, 1) ** (1 / 3)
+        rows = int(has_label(split.labels).sum())
         for column in set(self.task.asked):
-            # A book's ridge reads only signed inputs.
-            if share == 1 or self.task.labels[column].mirror_sign > 0:
+            label = self.task.labels[column]
+            share = _network_share(rows, label.horizon if self.task.kind == "book" else 1)
+            if share == 1 or label.mirror_sign > 0:  # a book's ridge reads only signed inputs
                 continue
             ridge = Ridge(self.task, RidgeSettings(mirror=self.settings.mirror)).regressor(split, column)
             network.output.weight[column] *= share
