@@ -51,9 +51,8 @@ class OnlineCorrection:
 
     def advance(self, outputs: Array, inputs: Inputs, days: Array, ready: Array) -> Array:
         """The outputs, corrected in place, without those of `HORIZONS`."""
-        self.learners, self.waiting = (
-            widened(one, ready.shape[1], 0) for one in (self.learners, self.waiting)
-        )
+        self.learners = widened(self.learners, ready.shape[1], 0)
+        self.waiting = widened(self.waiting, ready.shape[1], 0)
         values, *rows = plain(
             inputs.values, inputs.series, inputs.unit, inputs.age, days.view(np.int64), ready
         )

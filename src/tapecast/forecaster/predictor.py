@@ -85,7 +85,7 @@ class Predictor:
             needed = ready & (wanted | learned_from | self.intervals.checked(piece, inputs.age))
         outputs = self._outputs(inputs, piece.days, ready, needed)
         returns = self._returns(outputs, inputs, needed)
-        forecast = plain(returns[..., :count])[0]
+        forecast = np.ascontiguousarray(returns[..., :count])
         activity = self.meter.advance(piece, inputs) if self.meter else None
         columns = {"forecast": forecast} | self.intervals.advance(piece, inputs, activity, forecast)
         if wanted is not True:
@@ -122,18 +122,18 @@ class Predictor:
 
     def _outputs(self, inputs: Inputs, days: Array, ready: Array, needed: Array) -> Array:
         """A correction borrows from every ready stock of its own estimator, whichever rows are needed."""
-
-        def outputs_of(symbol: str, ready: Array, needed: Array) -> Array:
-            found = self.sessions[symbol].advance(inputs, self.symbols, needed)
-            return self.corrections[symbol].advance(found, inputs, days, ready) if self.corrections else found
-
         if POOLED in self.sessions:
-            return outputs_of(POOLED, ready, needed)
+            return self._outputs_of(POOLED, inputs, days, ready, needed)
         outputs = np.full((*needed.shape, len(self.horizons) + len(self.further)), np.nan)
         for symbol in self.sessions:
             own = np.array(self.symbols) == symbol
-            np.copyto(outputs, outputs_of(symbol, ready & own, needed & own), where=(needed & own)[..., None])
+            found = self._outputs_of(symbol, inputs, days, ready & own, needed & own)
+            np.copyto(outputs, found, where=(needed & own)[..., None])
         return outputs
+
+    def _outputs_of(self, symbol: str, inputs: Inputs, days: Array, ready: Array, needed: Array) -> Array:
+        found = self.sessions[symbol].advance(inputs, self.symbols, needed)
+        return self.corrections[symbol].advance(found, inputs, days, ready) if self.corrections else found
 
     def _lay_out(self, symbols: tuple[str, ...]) -> None:
         self.symbols, self.targets = symbols, self.fitted.spec.is_target(symbols)

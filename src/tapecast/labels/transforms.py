@@ -7,6 +7,7 @@ import numpy as np
 from tapecast.features.cross_section import mean_over_stocks, ranks_over_stocks, z_scores_over_stocks
 from tapecast.features.featurizer import Featurizer
 from tapecast.features.inputs import Inputs
+from tapecast.jit import bare_kernel, plain
 from tapecast.market.market import Array, Kind
 
 LABEL_LIMIT = 5.0  # in volatilities; test outcomes are never clipped
@@ -24,9 +25,15 @@ def label_limit(kind: Kind, horizon: int) -> float:
 class Transform:
     """An output `o` stands for the return `origin + unit * o`, where the unit grows as a random walk does."""
 
+    growth = 0.5  # the power of the horizon
+
+    def unit(self, inputs: Inputs) -> Array:
+        """Over one step, `[step, symbol]`."""
+        return inputs.unit
+
     def units(self, inputs: Inputs, horizons: Sequence[int]) -> Array:
         """The return that an output of 1 stands for, `[step, symbol, horizon]`."""
-        return np.multiply.outer(inputs.unit, np.sqrt(horizons))
+        return np.multiply.outer(self.unit(inputs), np.power(horizons, self.growth))
 
     def encode(self, returns: Array, inputs: Inputs, horizon: int) -> Array:
         return (returns - inputs.origin) / self.units(inputs, [horizon])[..., 0]
@@ -40,7 +47,10 @@ class Transform:
         return encoded
 
     def decode(self, outputs: Array, inputs: Inputs, horizons: Sequence[int]) -> Array:
-        return inputs.origin[..., None] + outputs[..., : len(horizons)] * self.units(inputs, horizons)
+        returns = np.empty((*outputs.shape[:2], len(horizons)))
+        growth = np.array([horizon**self.growth for horizon in horizons])
+        _decode(*plain(outputs, inputs.origin, self.unit(inputs)), growth, returns)
+        return returns
 
     def weights(self, inputs: Inputs) -> Array:
         """Of each `[step, symbol]` row in training."""
@@ -50,8 +60,7 @@ class Transform:
 class PriceLevel(Transform):
     """The future price, on the scale of the inputs."""
 
-    def units(self, inputs: Inputs, horizons: Sequence[int]) -> Array:
-        return np.multiply.outer(inputs.unit, np.ones(len(horizons)))
+    growth = 0.0
 
 
 class Volatilities(Transform):
@@ -73,9 +82,9 @@ class Volatilities(Transform):
 class Ranks(Transform):
     """Each step's ranks over stocks. Decoded, they are returns relative to the market's."""
 
-    def units(self, inputs: Inputs, horizons: Sequence[int]) -> Array:
-        # One unit for all stocks, so that returns keep the order of the outputs.
-        return np.multiply.outer(mean_over_stocks(inputs.unit, inputs.present), np.sqrt(horizons))
+    def unit(self, inputs: Inputs) -> Array:
+        """One for all stocks, so that returns keep the order of the outputs."""
+        return np.broadcast_to(mean_over_stocks(inputs.unit, inputs.present), inputs.unit.shape)
 
     def encode(self, returns: Array, inputs: Inputs, horizon: int) -> Array:
         return ranks_over_stocks(returns)
@@ -87,6 +96,13 @@ class Ranks(Transform):
         """They enter as z-scores, since a portfolio earns the mean return and ranks follow the median."""
         later = sum(np.nan_to_num(z_scores_over_stocks(returns)) for returns in later_returns)
         return encoded + _BLEND_WEIGHT * later
+
+
+# The same in NumPy would add a twentieth to a live tick.
+@bare_kernel
+def _decode(outputs: Array, origin: Array, unit: Array, growth: Array, returns: Array) -> None:
+    for t, n, h in np.ndindex(returns.shape):
+        returns[t, n, h] = origin[t, n] + outputs[t, n, h] * (unit[t, n] * growth[h])
 
 
 def transform_for(featurizer: Featurizer, *, ranked: bool) -> Transform:

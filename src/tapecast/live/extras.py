@@ -126,7 +126,8 @@ class LiveExtras:
 
     def drop_after(self, step: int) -> list[str]:
         """Forget what waits for a later step than this, and say which trades that drops."""
-        self._pending = sorted(one for one in self._pending if one[0] <= step)
+        if self._pending:
+            self._pending = sorted(one for one in self._pending if one[0] <= step)
         return self._trades.drop_after(step)
 
     def attach(self, step: Step, zones: Zones) -> Step:

@@ -37,6 +37,8 @@ class LiveTrades:
         return {name: value for name, value in values.items() if name not in self._names}
 
     def drop_after(self, step: int) -> list[str]:
+        if not (self._pending or self._snapshots):
+            return []
         dropped = [
             f"The trade in {symbol} for {moment_of(time // 1000)} was dropped: it jumped ahead of the quotes."
             for time, _, symbol, _ in self._pending

@@ -97,7 +97,7 @@ class SequenceSession:
     stream_state: ClassVar = {"state": "state", "ids": "ids"}
 
     def __init__(self, task: Task, engine: Engine, state_shape: tuple[int, ...]) -> None:
-        self.task, self.engine = task, engine
+        self.task, self.engine, self.asked = task, engine, np.array(task.asked)
         self.state, self.ids = np.zeros(state_shape, np.float32), np.zeros(0, np.int64)
 
     def advance(self, inputs: Inputs, symbols: Sequence[str], wanted: Array) -> Array:
@@ -121,7 +121,7 @@ class SequenceSession:
         present = np.empty((1, len(self.ids), 1), np.float32)
         _begin_step(*plain(inputs.age, inputs.present), self.state, present)
         outputs = self.engine.in_place(stocks_first(inputs.values[None]), present, self.ids, self.state)  # type: ignore[attr-defined]
-        return outputs[:, :, 0].take(self.task.asked, -1)
+        return outputs[:, :, 0].take(self.asked, -1)
 
     def _run(self, values: Array, present: Array, fresh: Array) -> Array:
         """Steps of which only the first can be a stock's first."""
@@ -129,7 +129,7 @@ class SequenceSession:
         outputs, self.state = self.engine(
             stocks_first(values[None]), stocks_first(present[None]), self.ids, self.state
         )
-        return outputs[0].swapaxes(0, 1).take(self.task.asked, axis=-1)
+        return outputs[0].swapaxes(0, 1).take(self.asked, axis=-1)
 
 
 @kernel
@@ -145,7 +145,7 @@ class StatelessSession(SequenceSession):
 
     def advance(self, inputs: Inputs, symbols: Sequence[str], wanted: Array) -> Array:
         self._admit(symbols)
-        outputs = np.full((*wanted.shape, len(self.task.asked)), np.nan, np.float32)
+        outputs = np.full((*wanted.shape, len(self.asked)), np.nan, np.float32)
         steps, size = np.flatnonzero(wanted.any(1)), max(1, _ROWS_AT_ONCE // len(symbols))
         for first in range(0, len(steps), size):
             part = steps[first : first + size]
@@ -153,5 +153,5 @@ class StatelessSession(SequenceSession):
             cells = np.ix_(part, stocks)
             x, present = (stocks_first(array[cells][None]) for array in (inputs.values, inputs.present))
             found = self.engine(x, present, self.ids[stocks], self.state[:, :, stocks])[0]
-            outputs[cells] = found[0].swapaxes(0, 1).take(self.task.asked, axis=-1)
+            outputs[cells] = found[0].swapaxes(0, 1).take(self.asked, axis=-1)
         return outputs
