@@ -6,7 +6,16 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from tapecast.errors import InputError, option
-from tapecast.io.columns import FLAGS, LABELS, Layout, is_headerless, is_index, lacking, named_layout
+from tapecast.io.columns import (
+    FLAG_SET,
+    FLAGS,
+    LABELS,
+    Layout,
+    is_headerless,
+    is_index,
+    lacking,
+    named_layout,
+)
 from tapecast.io.dates import DAY
 from tapecast.io.keys import holds_dates, symbols_of, with_keys
 from tapecast.io.layouts import check_not_orders, with_prices
@@ -47,7 +56,7 @@ def canonical_rows(raw: Raw, options: ReadOptions, notes: Notes) -> tuple[Layout
         if flag == "traded":
             table["suspended"] = words.str.contains(r"^(0|0\.0|false)$|^停牌")
         else:
-            table[flag] = words.is_in(["1", "1.0", "true"])
+            table[flag] = words.is_in(FLAG_SET)
     if "side" in fields:
         table |= update_flags(raw, fields, numbers, is_data)
     for label in fields.keys() & LABELS:

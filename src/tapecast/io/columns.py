@@ -75,6 +75,7 @@ _FEW = 20  # among more columns, H and LOW may well be tickers
 _INDEX_NAMES = ("", "index", "unnamed0", "indexlevel0")
 _KEYS = ("timestamp", "date", "symbol")
 FLAGS = ("carried", "confirmed", "suspect", "halted", "traded", "suspended")
+FLAG_SET = ("1", "1.0", "true")  # in lower case, in files and live rows alike
 LABELS = ("venue", "contract", "stamp_zone", "stamp_moved")
 _TEXT_FIELDS = (*_KEYS, *FLAGS, *LABELS, "trading_day", "series", "side", "snapshot")
 

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from tapecast.errors import InputError
 from tapecast.features.books import LEVELS
+from tapecast.io.columns import FLAG_SET
 from tapecast.jit import bare_kernel, kernel
 from tapecast.market.cleaning.faults import HIGHEST_PRICE
 from tapecast.market.market import (
@@ -45,7 +46,6 @@ _DEEPER = tuple(f"{field}_{level + 1}" for level in range(LEVELS, 2 * LEVELS) fo
 _BOOK_PRICES = {name for name in (*BOOK_COLUMNS, *_DEEPER) if "size" not in name and name != "amount"}
 _FLAGS = {"book": ("carried", "halted", "confirmed"), "bars": ("suspended", "confirmed")}
 _NOT_NUMBERS = {kind: (*flags, "trading_day") for kind, flags in _FLAGS.items()}
-_TRUE = ("1", "1.0", "true")  # as in files
 _PLAIN = frozenset({float, int, type(None)})
 _LARGEST = 1e30  # Sizes are summed in single precision.
 _UTC_EPOCH = EPOCH.replace(tzinfo=UTC)
@@ -90,7 +90,7 @@ def parse_row(row: Any, kind: Kind, clock: Clock) -> Rows:
         values = np.array([[parse_number(name, row.get(name)) for name in names]])
     if row.keys().isdisjoint(_NOT_NUMBERS[kind]):
         return Rows(symbols, *stamp, values, depth, {})
-    flags = {flag: symbols for flag in _FLAGS[kind] if str(row.get(flag)).strip().lower() in _TRUE}
+    flags = {flag: symbols for flag in _FLAGS[kind] if str(row.get(flag)).strip().lower() in FLAG_SET}
     named = row.get("trading_day") if kind == "book" else None
     day = stamp[3] if named is None else microseconds(parse_moment(named, "trading_day")) // 1000 // DAY_MS
     return Rows(symbols, *stamp[:3], max(stamp[3], day), values, depth, flags)

@@ -7,9 +7,9 @@ import numpy as np
 
 from tapecast.errors import InputError, option
 from tapecast.live.rows import Rows, microseconds, step_of
-from tapecast.market.market import DAY_MS, Clock, Kind, Market, Zones
+from tapecast.market.market import DAY_MS, MINUTE_MS, Clock, Kind, Market, Zones
 from tapecast.market.time.timing import Timing
-from tapecast.market.time.zones import MINUTE_MS, followed, tzinfo_of, zone_of
+from tapecast.market.time.zones import followed, tzinfo_of, zone_of
 
 _MINUTE, _HOUR = timedelta(minutes=1), timedelta(hours=1)
 

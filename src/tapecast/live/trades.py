@@ -11,6 +11,8 @@ from tapecast.live.state import Step
 from tapecast.market.extras.trades import with_trades
 from tapecast.market.market import Market
 
+_Trade = tuple[int, int, str, list[float]]  # time, arrival, symbol and values
+
 
 class LiveTrades:
     stream_state: ClassVar = {"pending": "_pending", "last": "_last", "snapshots": "_snapshots"}
@@ -18,7 +20,7 @@ class LiveTrades:
     def __init__(self, flows: Sequence[str], wait_ms: int) -> None:
         self.flows, self._names, self.wait = flows, ("last", "amount", *flows), 1000 * wait_ms
         self._snapshots: list[tuple[int, str]] = []  # of steps to come, if trades wait for them
-        self._pending: list[tuple[int, int, str, list[float]]] = []  # time, arrival, symbol and values
+        self._pending: list[_Trade] = []
         self._last: dict[str, float] = {}  # each symbol's latest price; empty until the feed has trades
 
     def resume(self, history: Market) -> None:
@@ -54,8 +56,12 @@ class LiveTrades:
         now = 1000 * int(step.times[0].astype(np.int64))
         shown = {symbol: time for time, symbol in sorted(self._snapshots) if time <= now}
         self._snapshots = [one for one in self._snapshots if one[0] > now]
-        due = sorted(one for one in self._pending if one[0] <= max(shown.get(one[2], 0), now - self.wait))
-        self._pending = [one for one in self._pending if one[0] > max(shown.get(one[2], 0), now - self.wait)]
+        due: list[_Trade] = []
+        pending, self._pending = sorted(self._pending), []
+        for trade in pending:
+            time, _, symbol, _ = trade
+            is_due = time <= max(shown.get(symbol, 0), now - self.wait)
+            (due if is_due else self._pending).append(trade)
         places = {symbol: place for place, symbol in enumerate(step.symbols)}
         times = np.array([min(time + self.wait, now) for time, *_ in due], np.int64)
         columns = np.array([places.get(symbol, -1) for _, _, symbol, _ in due], np.int64)

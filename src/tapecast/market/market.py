@@ -16,7 +16,7 @@ from tapecast.io.raw import Kind as Kind
 from tapecast.market.vwap import true_vwap
 from tapecast.names import listed
 
-DAY_MS = 86_400_000
+MINUTE_MS, HOUR_MS, DAY_MS = 60_000, 3_600_000, 86_400_000
 UNKNOWN_SIZE = float("inf")  # a level is there, and nothing is known to limit it
 BOOK_FIELDS = (*LEVEL_FIELDS, "last", "amount", "prev_close", "open")
 BAR_FIELDS = ("open", "high", "low", "close", "volume", "amount")

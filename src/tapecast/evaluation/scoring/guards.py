@@ -13,7 +13,7 @@ from tapecast.evaluation.panel import shifted
 from tapecast.evaluation.records import RunSettings, Score, horizon_label
 from tapecast.evaluation.scoring import metrics
 from tapecast.labels import ENTRIES, ReturnLabel
-from tapecast.market.market import Array, Market
+from tapecast.market.market import HOUR_MS, Array, Market
 from tapecast.market.time.durations import format_step
 from tapecast.names import listed
 from tapecast.ranking import ranks
@@ -23,7 +23,6 @@ CEILINGS = {"bars": 0.45, "book": 0.85}
 LEAD_CORRELATION = 0.3
 LEAD_RATIO = 3  # times the correlation on the same bar
 _MOST_BARS, _MOST_HOURS = 12, 14  # by which one clock may be ahead of another
-_HOUR_MS = 3_600_000
 _MORE_INSIDE = 0.03  # of the trades, beyond what chance gives
 _LATEST_STEPS = 2_000
 _FEWEST_PAIRS = 50
@@ -148,7 +147,7 @@ def early_trades(market: Market) -> Suspicion | None:
     steps, symbols = np.nonzero((market.fields["amount"] > 0) & market.two_sided)
     last, inside = market.fields["last"][steps, symbols], {}
     doubling = (2**power for power in range(len(market).bit_length()))
-    for lead in (0, *doubling, _HOUR_MS // market.clock.step_ms):
+    for lead in (0, *doubling, HOUR_MS // market.clock.step_ms):
         later = np.minimum(steps + lead, len(market) - 1), symbols
         inside[lead] = int(((bid[later] <= last) & (last <= ask[later])).sum())
     lead = max(inside, key=inside.__getitem__)
@@ -166,7 +165,7 @@ def _possible_leads(market: Market) -> list[int]:
     """In bars. A stamp at the start gives one, a wrong zone whole or half hours, and both the sum."""
     if market.clock.daily:
         return [1]
-    zones = np.arange(1, 2 * _MOST_HOURS + 1) * _HOUR_MS // 2 // market.clock.step_ms
+    zones = np.arange(1, 2 * _MOST_HOURS + 1) * HOUR_MS // 2 // market.clock.step_ms
     leads = {*range(1, _MOST_BARS + 1), *zones.tolist(), *(zones + 1).tolist()}
     return sorted(bars for bars in leads if 0 < bars < len(market) - _FEWEST_PAIRS)
 

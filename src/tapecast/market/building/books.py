@@ -14,13 +14,12 @@ from tapecast.io.notes import Notes
 from tapecast.io.trades import is_plain
 from tapecast.market.cleaning.book_table import QuoteJudge, duplicates
 from tapecast.market.cleaning.faults import HIGHEST_PRICE
-from tapecast.market.market import BOOK_FIELDS, DAY_MS, Array, Clock, Market
+from tapecast.market.market import BOOK_FIELDS, DAY_MS, HOUR_MS, Array, Clock, Market
 from tapecast.market.time import clock as rule
 from tapecast.market.time.durations import format_duration, format_step
 from tapecast.names import listed
 
 _PRICES, _SIZES = (pl.selectors.matches(rf"^(bid|ask)_{field}_\d+$") for field in ("price", "size"))
-_HOUR_MS = 3_600_000
 
 
 class BookCleaner:
@@ -46,7 +45,7 @@ class BookCleaner:
 
     def is_break(self, silence_ms: float) -> bool:
         """Whether a silence surely is one. Before the clock is known, it must be for any inferred step."""
-        clock = self._clock or rule.clock_of("book", _HOUR_MS)
+        clock = self._clock or rule.clock_of("book", HOUR_MS)
         return silence_ms > clock.break_ms + clock.step_ms
 
     def clean(self, table: pl.DataFrame) -> Market | None:
@@ -58,12 +57,11 @@ class BookCleaner:
         if not (self._clock or plain.all()):
             gaps = rule.earliest_gaps((times[~plain] + 999) // 1000, symbol_ids[~plain])
             self._clock = rule.clock_of("book", rule.book_rhythm(gaps)[0], self._break_ms)
-        clock = self._clock or rule.clock_of("book", _HOUR_MS)
-        if (
-            plain.any()
-        ):  # an index's file often runs for longer than the books, and must not set the test days
+        clock = self._clock or rule.clock_of("book", HOUR_MS)
+        # An index's file often runs for longer than the books, and must not set the test days.
+        if plain.any():
             books = np.append(np.sort(times[~plain]), np.iinfo(np.int64).max)
-            near = books[np.searchsorted(books, times - 1000 * clock.break_ms)] <= times + 1000 * _HOUR_MS
+            near = books[np.searchsorted(books, times - 1000 * clock.break_ms)] <= times + 1000 * HOUR_MS
             notes.count("plain prices far from any book's hours", int((~near).sum()))
             rows, times, symbol_ids = rows[near], times[near], symbol_ids[near]
         if not len(rows):

@@ -11,7 +11,7 @@ from tapecast.jit import kernel
 from tapecast.market.cleaning import splits
 from tapecast.market.cleaning.faults import FEWEST_ROWS, HIGHEST_PRICE, LARGEST_MOVE, SETTLED_ROWS, Fault
 from tapecast.market.cleaning.records import BAR_VERDICT, Bar, Evidence
-from tapecast.market.market import DAY_MS, Array
+from tapecast.market.market import DAY_MS, HOUR_MS, Array
 
 OUTSIDE_RANGE = 0.05  # how far an open or a close may stray beyond the high and the low
 _OPEN, _HIGH, _LOW, _CLOSE = range(4)
@@ -26,7 +26,6 @@ _HUGE_TURNOVER, _OTHER_PRICE_UNIT = math.log(10), math.log(60)
 # It is also real if this share of the symbols, and at least so many, moved this far in the same direction.
 _CROWD_SHARE, _SMALLEST_CROWD, _NOTABLE_MOVE = 0.25, 3, 0.15
 _LONGEST_HOLIDAY_MS = 14 * DAY_MS
-_HOUR_MS = 3_600_000
 # A ticker may have passed to another company in a hole this long, if the price moved this far over it.
 _HOLE_MS, _LONG_HOLE_MS, _MOVE_OVER_LONG_HOLE = 45 * DAY_MS, 370 * DAY_MS, math.log(1.2)
 _SMALLEST_LIMIT = 0.04
@@ -131,7 +130,7 @@ def _judge_move(
         before, hole = state.close * math.exp(-stated), time - state.time
     # The logarithm of the volume over the usual one; NaN if either is unknown.
     volume = math.log(bar.volume) - state.usual_log_volume if bar.volume > 0 and state.volume_days else np.nan
-    after_pause = overnight or hole > _HOUR_MS
+    after_pause = overnight or hole > HOUR_MS
     change, real = math.log(bar.close / before), _is_real(bar, before, volume, crowd)
 
     ratio, return_stated = 0.0, evidence == Evidence.STATED_RETURN.value  # the ratio that the gap suggests

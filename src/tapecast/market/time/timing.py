@@ -9,13 +9,12 @@ import polars as pl
 from tapecast.errors import InputError, option
 from tapecast.io.notes import Notes
 from tapecast.market.by_symbol import BySymbol, PerSymbol
-from tapecast.market.market import DAY_MS, STAMP_MOVED, STAMP_ZONE, Clock, Kind, Zones, offset_name
+from tapecast.market.market import DAY_MS, MINUTE_MS, STAMP_MOVED, STAMP_ZONE, Clock, Kind, Zones, offset_name
 from tapecast.market.time import clock as rule
 from tapecast.market.time.bar_lengths import with_whole_periods
 from tapecast.market.time.clock import POLLING_MS, on_the_minute
 from tapecast.market.time.durations import format_duration
 from tapecast.market.time.zones import (
-    MINUTE_MS,
     localized,
     offset_minutes,
     offset_samples,

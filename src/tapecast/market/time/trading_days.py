@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from tapecast.market.exchanges import instrument
-from tapecast.market.market import DAY_MS, Array, Market
+from tapecast.market.market import DAY_MS, HOUR_MS, MINUTE_MS, Array, Market
 
-_MINUTE_MS, _HOUR_MS = 60_000, 3_600_000
-_EVENING_MS = 17 * _HOUR_MS
+_EVENING_MS = 17 * HOUR_MS
 # The hours and weekdays at which futures' nights open: Chicago's, also in New York's time, and China's.
 _NIGHTS = ((17, "1111001"), (18, "1111001"), (21, "1111100"))
 # Shares of a usual day's steps, below which a day does not count. Data often begins or ends in mid-day.
@@ -33,8 +32,8 @@ def with_trading_days(market: Market, *, named: bool = False, before: Before | N
     elif market.starts.any():
         pause = np.diff(times, prepend=before[0] if before else times[0])
         # Futures that trade round the clock pause for an hour, and open again on the hour.
-        on_the_hour = times % _HOUR_MS <= max(market.clock.step_ms, _MINUTE_MS)
-        after_pause = pause >= np.where(on_the_hour, 55 * _MINUTE_MS + market.clock.step_ms, 4 * _HOUR_MS)
+        on_the_hour = times % HOUR_MS <= max(market.clock.step_ms, MINUTE_MS)
+        after_pause = pause >= np.where(on_the_hour, 55 * MINUTE_MS + market.clock.step_ms, 4 * HOUR_MS)
         if not before:
             after_pause[0] = _opens_a_night(market)
         evening = market.starts & after_pause & (times % DAY_MS >= _EVENING_MS)
@@ -49,7 +48,7 @@ def _opens_a_night(market: Market) -> bool:
     """Whether the data begins at a night session's usual opening hour."""
     day, time = np.divmod(int(market.times[0].astype(np.int64)), DAY_MS)
     return any(
-        -_MINUTE_MS <= time - hour * _HOUR_MS <= min(max(market.clock.step_ms, _MINUTE_MS), _HOUR_MS)
+        -MINUTE_MS <= time - hour * HOUR_MS <= min(max(market.clock.step_ms, MINUTE_MS), HOUR_MS)
         and np.is_busday(np.datetime64(int(day), "D"), weekdays)
         for hour, weekdays in _NIGHTS
     ) and all(instrument(symbol).kind != "crypto" for symbol in market.symbols)

@@ -16,9 +16,8 @@ import polars as pl
 
 from tapecast.errors import InputError, option
 from tapecast.market.exchanges import instrument
-from tapecast.market.market import Kind, Zones, offset_name
+from tapecast.market.market import MINUTE_MS, Kind, Zones, offset_name
 
-MINUTE_MS = 60_000
 _EVENING = 11  # Auckland's summer midnight, in hours of UTC
 _PAUSE_MS = 12 * 60 * MINUTE_MS
 _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?")
